@@ -1,0 +1,23 @@
+"""The attacks, and the pieces that a new one is made from."""
+
+import dataclasses
+
+from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.attacks.noise import Noise
+from tfadv.attacks.sign import BIM, FGSM, PGD, Recipe
+from tfadv.errors import InputError
+
+__all__ = ["BIM", "FGSM", "PGD", "Attack", "Noise", "Recipe", "Seen", "State", "Task"]
+
+ATTACKS: dict[str, type[Attack]] = {
+    kind.__name__.lower(): kind for kind in (Noise, FGSM, BIM, PGD)
+}
+
+
+def named(name: str, **settings: object) -> Attack:
+    """An attack from its name, with those of the `settings` that it has."""
+    if name.lower() not in ATTACKS:
+        raise InputError(f"Expected an attack among {', '.join(ATTACKS)}, received {name!r}.")
+    kind = ATTACKS[name.lower()]
+    own = {field.name for field in dataclasses.fields(kind) if field.init}
+    return kind(**{key: value for key, value in settings.items() if key in own})

@@ -1,0 +1,106 @@
+"""What an attack is: a state machine for each row, which the engine drives."""
+
+import abc
+import dataclasses
+import math
+import numbers
+from typing import ClassVar, NamedTuple
+
+import tensorflow as tf
+
+from tfadv.errors import InputError
+from tfadv.network import Network
+from tfadv.region import Region
+
+State = dict[str, tf.Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """A batch of rows to attack.
+
+    Attributes:
+        region: Where each row's perturbation may lie.
+        label: Each row's true class, or its target in a targeted run.
+        targeted: Whether `label` is the class to reach and not the one to leave.
+        keys: Each row's key for `tfadv.random`.
+        early_stop: Whether a row may stop before its steps run out.
+        network: The model, for what an attack works out once at the start.
+    """
+
+    region: Region
+    label: tf.Tensor
+    targeted: bool
+    keys: tf.Tensor
+    early_stop: bool
+    network: Network
+
+    def zeros(self) -> tf.Tensor:
+        return tf.zeros_like(self.region.limits.origin)
+
+    def margin(self, logits: tf.Tensor) -> tf.Tensor:
+        """By how much each row is past the boundary; negative until the model is fooled."""
+        own, others = split(logits, self.label)
+        lead = own - tf.reduce_max(others, axis=1)
+        return lead if self.targeted else -lead
+
+
+class Seen(NamedTuple):
+    """What the engine found at the point that an attack gave."""
+
+    step: tf.Tensor  # How many points this row gave before.
+    logits: tf.Tensor
+    objective: tf.Tensor | None
+    gradient: tf.Tensor | None
+    fooled: tf.Tensor
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Attack(abc.ABC):
+    """The mathematics of an attack. Every tensor in its state has a row axis.
+
+    `state["delta"]` is the perturbation to try next, and the result once the row is done.
+    """
+
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
+    # Keep the smallest success, which needs no budget, and not the first.
+    minimises: ClassVar[bool] = False
+    # Fields that reach the loop as tensors, so that changing them traces nothing.
+    dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size")
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "restarts", "step_size"):
+            value = getattr(self, name, None)
+            kind = numbers.Real if name == "step_size" else numbers.Integral
+            if value is not None and not (isinstance(value, kind) and 0 < float(value) < math.inf):
+                noun = "number" if name == "step_size" else "whole number"
+                raise InputError(f"Expected {name} to be a {noun} above 0, received {value!r}.")
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @abc.abstractmethod
+    def init(self, task: Task) -> State:
+        """The first state."""
+
+    def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor | None:
+        """What to take the gradient of: a number a row, k numbers a row, or None for none."""
+        return None
+
+    @abc.abstractmethod
+    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+        """The next state, and which rows are done."""
+
+
+def split(logits: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The logit of `label`, and all logits with that one at minus infinity."""
+    chosen = label[:, None] == tf.range(logits.shape[1])
+    own = tf.reduce_sum(tf.where(chosen, logits, 0.0), axis=1)
+    return own, tf.where(chosen, -math.inf, logits)
+
+
+def log_odds(logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+    """log(p / (1 - p)) of `label`. It has cross-entropy's direction, and never underflows."""
+    own, others = split(logits, label)
+    return own - tf.reduce_logsumexp(others, axis=1)

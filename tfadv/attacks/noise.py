@@ -1,0 +1,25 @@
+"""The baseline that every attack must beat."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tfadv.attacks import parts
+from tfadv.attacks.base import Attack, Seen, State, Task
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Noise(Attack):
+    """Random noise at the full budget: ±eps under L∞, and white Gaussian noise under L2.
+
+    Args:
+        restarts: How many draws a row gets while it still stands.
+    """
+
+    restarts: int = 1
+
+    def init(self, task: Task) -> State:
+        return {"delta": task.region.project(parts.random_edge(task))}
+
+    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+        return state, tf.ones_like(seen.fooled)

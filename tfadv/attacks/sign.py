@@ -1,0 +1,96 @@
+"""The sign-gradient attacks: one attack, made of parts."""
+
+import dataclasses
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfadv.attacks import parts
+from tfadv.attacks.base import Attack, Seen, State, Task, log_odds
+from tfadv.region import flatten
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The parts of a sign-gradient attack.
+
+    Attributes:
+        start: The first perturbation.
+        aim: A class to climb towards in an untargeted run; None descends from the true one.
+        mask: Given the class aimed at, 1 for each value that may change and 0 for the rest.
+    """
+
+    start: Callable[[Task], tf.Tensor] = parts.clean_start
+    aim: Callable[[Task], tf.Tensor] | None = None
+    mask: Callable[[Task, tf.Tensor], tf.Tensor] | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BIM(Attack):
+    """The basic iterative method (Kurakin, Goodfellow and Bengio 2017).
+
+    Repeats `delta ← project(delta + step_size · sign(∇ loss))`. Under L2 the step follows the
+    normalised gradient. Subclass it and return another `recipe` to compose a new attack.
+
+    Args:
+        steps: The most gradients that a row takes.
+        step_size: In the budget's units. The default is 2.5 budgets over `steps`, at most one.
+    """
+
+    steps: int = 10
+    step_size: float | None = None
+
+    def recipe(self) -> Recipe:
+        return Recipe()
+
+    def init(self, task: Task) -> State:
+        recipe = self.recipe()
+        label = task.label if task.targeted or recipe.aim is None else recipe.aim(task)
+        state, delta = {"label": label}, task.region.movable(recipe.start(task))
+        if recipe.mask is not None:
+            state["mask"] = recipe.mask(task, label)
+            delta *= state["mask"]
+        state["delta"] = task.region.project(delta)
+        if task.early_stop:
+            state["previous"] = state["delta"]
+        return state
+
+    def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
+        climbs = task.targeted or self.recipe().aim is not None
+        return log_odds(logits, state["label"]) * (1 if climbs else -1)
+
+    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+        region, length = task.region, self.step_size
+        if length is None:
+            length = region.eps * tf.minimum(2.5 / tf.cast(self.steps, tf.float32), 1)
+        direction = region.steepest(seen.gradient * state.get("mask", 1.0))
+        delta = region.project(state["delta"] + length * direction)
+        done = seen.step + 1 >= self.steps
+        if not task.early_stop:
+            return {**state, "delta": delta}, done
+        # A row that is back where it was two steps ago will only repeat itself.
+        cycles = tf.reduce_all(flatten(delta == state["previous"]), axis=1)
+        return {**state, "delta": delta, "previous": state["delta"]}, done | cycles
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FGSM(BIM):
+    """The fast gradient sign method (Goodfellow, Shlens and Szegedy 2015): `eps · sign(∇ loss)`."""
+
+    steps: int = dataclasses.field(default=1, init=False, repr=False)
+    step_size: float | None = dataclasses.field(default=None, init=False, repr=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PGD(BIM):
+    """Projected gradient descent (Madry et al. 2018): BIM from a random start.
+
+    Args:
+        restarts: How many starts a row gets while it still stands.
+    """
+
+    steps: int = 20
+    restarts: int = 1
+
+    def recipe(self) -> Recipe:
+        return Recipe(start=parts.random_start)

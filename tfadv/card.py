@@ -1,0 +1,79 @@
+"""What travels with a saved model: class names, its table's encoding and its training rows.
+
+The card is the member `tfadv.json` of the `.keras` archive. Keras ignores it, so the file stays
+an ordinary model.
+"""
+
+import base64
+import dataclasses
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfadv.data.dataset import Dataset
+from tfadv.errors import InputError
+
+FORMAT = 1
+_MEMBER = "tfadv.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Which rows of one data set a model was trained on."""
+
+    fingerprint: str
+    trained: str  # One bit a row, in base 64.
+
+    @classmethod
+    def of(cls, data: Dataset, training_rows: NDArray[np.integer]) -> "Split":
+        bits = np.zeros(len(data), bool)
+        bits[training_rows] = True
+        return cls(data.fingerprint(), base64.b64encode(np.packbits(bits).tobytes()).decode())
+
+    def training_rows(self, data: Dataset) -> NDArray[np.intp]:
+        """The rows of `data` that the model saw; none, if it was trained on another set."""
+        if data.fingerprint() != self.fingerprint:
+            return np.array([], np.intp)
+        return np.flatnonzero(np.unpackbits(np.frombuffer(base64.b64decode(self.trained), "u1")))
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    """Facts about a model that its weights do not hold. Each may be unknown."""
+
+    classes: tuple[str, ...] | None = None
+    encoding: dict[str, Any] | None = None
+    split: Split | None = None
+
+
+def write(model: Any, path: str | Path, card: Card) -> None:
+    """Save a Keras model with its card, replacing `path` only once the file is whole."""
+    path = Path(path)
+    if path.suffix != ".keras":
+        raise InputError(f"Expected a file name that ends in .keras, received {path}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial.keras")
+    model.save(partial)
+    with zipfile.ZipFile(partial, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(_MEMBER, json.dumps({"format": FORMAT, **dataclasses.asdict(card)}))
+    os.replace(partial, path)
+
+
+def read(path: Path) -> Card:
+    """The card of a model file; an empty one, if it has none."""
+    member = zipfile.Path(path, _MEMBER) if path.suffix == ".keras" else None
+    if member is None or not member.exists():
+        return Card()
+    stored = json.loads(member.read_bytes())
+    if stored["format"] > FORMAT:
+        raise InputError(f"{path} was saved by a newer tfadv; upgrade to open it.")
+    return Card(
+        classes=stored["classes"] and tuple(stored["classes"]),
+        encoding=stored["encoding"],
+        split=stored["split"] and Split(**stored["split"]),
+    )

@@ -1,0 +1,175 @@
+"""The user's model, whatever its form, as one thing that gives true logits."""
+
+import functools
+import hashlib
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike, NDArray
+
+from tfadv import card, usercode
+from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
+from tfadv.errors import InputError
+from tfadv.loading import open_model
+from tfadv.network import Network
+
+
+class Classifier:
+    """A model to attack. It always runs in inference mode, and is never changed.
+
+    Args:
+        model: A `.keras` or `.h5` file, a SavedModel folder, `file.py:function`, a `keras.Model`
+            or any function of TensorFlow operations. It may end in softmax, sigmoid or logits.
+        preprocess: From a float32 batch in the data's units to the model's input, or to a list
+            or dict of inputs. It runs inside the gradient, so budgets are in the data's units.
+        classes: The name of each output.
+        output: The name or position of the class scores, if the model has several outputs.
+        threshold: For a model of one output, the value above which it means class 1. The
+            default is 0.5 for a probability and 0 for a raw score.
+        bounds: The range of the data, used by threats that give none.
+        encoding: How a table's rows become the model's input. A file saved by
+            `tfadv.models.save` brings its own.
+        bfloat16: Search in reduced precision. Verdicts are still taken in float32.
+
+    >>> model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, "softmax")])
+    >>> Classifier(model, preprocess=lambda x: x / 255).logits(np.ones((2, 4))).shape
+    (2, 3)
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        preprocess: Callable[[tf.Tensor], Any] | None = None,
+        classes: Sequence[str] | None = None,
+        output: str | int | None = None,
+        threshold: float | None = None,
+        bounds: tuple[ArrayLike, ArrayLike] | None = None,
+        encoding: TableEncoding | None = None,
+        bfloat16: bool = False,
+    ):
+        if keras.backend.backend() != "tensorflow":
+            raise InputError("Keras is on another backend; set KERAS_BACKEND=tensorflow.")
+        self.source = str(model) if isinstance(model, str | Path) else None
+        known = card.Card()
+        if usercode.is_reference(model):
+            model = usercode.call(model)
+        elif self.source is not None:
+            model, known = open_model(Path(model)), card.read(Path(model))
+        base = model if isinstance(model, Classifier) else None
+        if base is None and not callable(model):
+            raise InputError(f"Expected a model, a function or a path, received {type(model)}.")
+
+        def setting(name: str, value: Any, default: Any = None) -> Any:
+            return getattr(base, name, default) if value is None else value
+
+        self.model: Any = setting("model", None, model)
+        self.source = setting("source", self.source)
+        self.preprocess: Any = setting("preprocess", preprocess)
+        self.output: str | int | None = setting("output", output)
+        self.threshold: float | None = setting("threshold", threshold)
+        self.bounds: tuple[ArrayLike, ArrayLike] | None = setting("bounds", bounds)
+        self.bfloat16: bool = setting("bfloat16", bfloat16 or None, False)
+        self.split: card.Split | None = setting("split", known.split)
+        stored = known.encoding and TableEncoding.from_dict(known.encoding)
+        self.encoding: TableEncoding | None = setting("encoding", encoding, stored)
+        names = setting("classes", classes, known.classes)
+        self.classes = None if names is None else tuple(map(str, names))
+        self._networks: dict[Any, tuple[int, Network]] = {}
+
+    def logits(self, x: ArrayLike) -> NDArray[np.float32]:
+        """True logits, a row for each row of `x`. One sigmoid output gives [0, z]."""
+        network, features = self._prepared(x)
+        return network.numpy_logits(features, network.batch_size(len(features)))
+
+    def predict(self, x: ArrayLike) -> NDArray[np.int64]:
+        """The class that the model itself gives each row."""
+        network, features = self._prepared(x)
+        return network.predict(features, network.batch_size(len(features)))
+
+    @property
+    def input_shape(self) -> tuple[int | None, ...] | None:
+        """The shape of a row, where the model states it and no preprocessing comes first."""
+        inputs = self._inputs
+        if self.preprocess is not None or len(inputs) != 1 or inputs[0].shape is None:
+            return None
+        return tuple(inputs[0].shape[1:])
+
+    def encoding_for(self, x: NDArray[Any]) -> Encoding:
+        return self.encoding or ArrayEncoding.fitting(x, self.input_shape)
+
+    def network(self, encoding: Encoding, features: NDArray[np.floating]) -> Network:
+        """The model traced for such rows. It is traced again once its weights have changed."""
+        key = encoding, features.shape[1:]
+        if key in self._networks:
+            stamp, network = self._networks[key]
+            if stamp == _checksum(network):
+                return network
+        probe = features[:8].astype(np.float32)
+        network = Network(lambda x: self._forward(encoding.layout(x)), probe, self.threshold)
+        if self.classes is not None and len(self.classes) != network.classes:
+            raise InputError(
+                f"The model has {network.classes} classes, but {len(self.classes)} are named."
+            )
+        self._networks[key] = _checksum(network), network
+        return network
+
+    def _prepared(self, x: ArrayLike) -> tuple[Network, NDArray[np.float32]]:
+        rows = np.asarray(x)
+        encoding = self.encoding_for(rows)
+        features = encoding.encode(rows).astype(np.float32)
+        return self.network(encoding, features), features
+
+    @property
+    def _inputs(self) -> list[Any]:
+        return list(getattr(self.model, "inputs", None) or [])
+
+    def _forward(self, x: tf.Tensor) -> tf.Tensor:
+        if self.preprocess is not None:
+            x = self.preprocess(x)
+        if len(self._inputs) > 1 and not tf.nest.is_nested(x):
+            choices = {tensor.name: tuple(tensor.shape[1:]) for tensor in self._inputs}
+            raise InputError(
+                f"The model has the inputs {choices}; give a `preprocess` that makes all of them."
+            )
+        is_keras = isinstance(self.model, keras.Layer)
+        outputs = self.model(x, training=False) if is_keras else self.model(x)
+        if not tf.nest.is_nested(outputs):
+            return outputs
+        named = dict(outputs) if isinstance(outputs, dict) else dict(enumerate(outputs))
+        if not isinstance(outputs, dict):
+            named |= zip(getattr(self.model, "output_names", None) or (), outputs, strict=False)
+        if self.output is None and len(outputs) == 1:
+            return next(iter(named.values()))
+        if self.output not in named:
+            raise InputError(
+                f"The model has several outputs; expected `output` to be one of {list(named)}, "
+                f"received {self.output!r}."
+            )
+        return named[self.output]
+
+
+def wrap(model: Any) -> Classifier:
+    """A Classifier for `model`. A Keras model keeps its own, so that later calls trace nothing."""
+    if isinstance(model, Classifier):
+        return model
+    return _remembered(model) if isinstance(model, keras.Model) else Classifier(model)
+
+
+_remembered = functools.lru_cache(maxsize=2)(Classifier)
+
+
+def weights_hash(network: Network) -> str:
+    digest = hashlib.sha256()
+    for weights in network.weights():
+        digest.update(weights)
+    return digest.hexdigest()
+
+
+def _checksum(network: Network) -> int:
+    return functools.reduce(lambda total, w: zlib.crc32(w, total), network.weights(), 0)

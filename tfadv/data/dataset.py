@@ -1,0 +1,163 @@
+"""What every reader returns."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfadv.data.labels import positions, read_labels
+from tfadv.errors import InputError, explained
+
+
+@dataclasses.dataclass(frozen=True)
+class LazyRows:
+    """Rows that stay on disk. `read` takes rising row numbers, each once."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[NDArray[np.intp]], NDArray[Any]]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any, /) -> NDArray[Any]:
+        if isinstance(rows, tuple):
+            return self[rows[0]][(slice(None),) * np.ndim(np.arange(len(self))[rows[0]]) + rows[1:]]
+        wanted = np.arange(len(self))[rows] if isinstance(rows, slice) else _numbers(rows, len(self))
+        if not wanted.size:
+            return np.empty((0, *self.shape[1:]), self.dtype)
+        unique, order = np.unique(wanted, return_inverse=True)
+        found = self.read(unique)
+        return found if np.array_equal(unique, wanted) else found[order]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[:], dtype)
+
+
+Rows = NDArray[Any] | LazyRows
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A table's feature. A nominal one has `values`, and its cells hold indices into them."""
+
+    name: str
+    values: tuple[str, ...] | None = None
+    integer: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """Rows and what is known about them.
+
+    Attributes:
+        x: The rows as the user stores them. A table is float64, with NaN for a missing cell.
+        y: An integer label a row, or None where the data has no labels.
+        classes: The name of each label, where known.
+        snr: Each radio frame's signal-to-noise ratio in dB, where known.
+        samples_per_symbol: 1 where `snr` is per sample; otherwise `snr` is Es/N0 at this rate.
+        columns: A table's features; None for signals and images.
+        label: The name of a table's class column.
+        aside: A table's columns that are no features, such as identifiers, as text.
+        header: The names of all of a table's columns, in the file's order.
+        source: Where the rows came from, for messages.
+        notes: What the reader cleaned or left out, one sentence each.
+    """
+
+    x: Rows
+    y: NDArray[np.int64] | None = None
+    classes: tuple[str, ...] | None = None
+    snr: NDArray[np.float32] | None = None
+    samples_per_symbol: int = 1
+    columns: tuple[Column, ...] | None = None
+    label: str | None = None
+    aside: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)
+    header: tuple[str, ...] = ()
+    source: str = "the data"
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.x.shape) < 2 or not all(self.x.shape):
+            raise InputError(
+                f"Expected rows of numbers in {self.source}, received the shape {self.x.shape}."
+            )
+        for name, values in (("labels", self.y), ("SNRs", self.snr)):
+            if values is not None and len(values) != len(self):
+                raise InputError(f"{self.source} has {len(self)} rows but {len(values)} {name}.")
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @classmethod
+    def of(
+        cls, x: Any, y: Any = None, classes: Sequence[str] | None = None, source: str = "the data"
+    ) -> "Dataset":
+        """A data set from arrays, from a `tf.data.Dataset` of x or (x, y), or from another."""
+        if isinstance(x, Dataset):
+            labels = (x.y, x.classes) if y is None else read_labels(y, classes, x.source)
+            return dataclasses.replace(x, y=labels[0], classes=labels[1])
+        with explained(f"Cannot read {source}"):
+            if hasattr(x, "as_numpy_iterator"):
+                x, *labels = _drain(x)
+                y = labels[0] if labels and y is None else y
+            if not isinstance(x, LazyRows):
+                x = np.asarray(x)
+        if y is None:
+            return cls(x=x, source=source)
+        y, classes = read_labels(y, classes, source)
+        return cls(x=x, y=y, classes=classes, source=source)
+
+    def labelled_as(self, classes: tuple[str, ...] | None) -> "Dataset":
+        """The same rows, with the labels matched by name to a model's classes."""
+        if classes is None or self.classes is None or self.y is None:
+            return dataclasses.replace(self, classes=classes or self.classes)
+        present, codes = np.unique(self.y, return_inverse=True)
+        if present[0] < 0 or present[-1] >= len(self.classes):
+            return self  # Refused later, with the likely cause.
+        numbers = positions([self.classes[i] for i in present], classes, self.source)
+        return dataclasses.replace(self, y=numbers[codes], classes=classes)
+
+    def fingerprint(self) -> str:
+        """Recognise this data set again from its shape and 256 rows, without reading it all."""
+        sample = self.x[np.unique(np.linspace(0, len(self) - 1, 256).astype(int))]
+        return hashlib.sha256(repr(self.x.shape).encode() + sample.tobytes()).hexdigest()
+
+
+def pixel_range(x: NDArray[Any]) -> tuple[int, int] | None:
+    """(0, 1) or (0, 255) if the rows have the shape and the values of images; else None."""
+    if x.dtype == np.uint8:
+        return 0, 255
+    sides = [size for size in x.shape[1:] if size > 4]
+    if x.dtype.kind == "c" or x.ndim not in (3, 4) or len(sides) != 2 or x.min() < 0:
+        return None
+    if x.max() <= 1:
+        return 0, 1
+    return (0, 255) if x.max() <= 255 and np.array_equal(x, np.rint(x)) else None
+
+
+def _numbers(rows: Any, total: int) -> NDArray[np.intp]:
+    rows = np.asarray(rows)
+    return np.flatnonzero(rows) if rows.dtype == bool else np.where(rows < 0, rows + total, rows)
+
+
+def _drain(dataset: Any) -> list[NDArray[Any]]:
+    """The arrays of a `tf.data.Dataset`, batched or not, in one pass."""
+    if dataset.cardinality() == -1:
+        raise InputError("The tf.data.Dataset never ends; remove repeat() or add take().")
+    items = [item if isinstance(item, tuple) else (item,) for item in dataset.as_numpy_iterator()]
+    if not items:
+        raise InputError("The tf.data.Dataset is empty.")
+    spec = dataset.element_spec
+    x, *labels = spec if isinstance(spec, tuple) else (spec,)
+    if isinstance(x, dict):
+        raise InputError("Expected one array of rows; split it into inputs with `preprocess`.")
+    first = [np.shape(part) for part in items[0]]
+    # A batch has an open first axis, or one that its labels share.
+    open_axis = bool(x.shape.rank) and x.shape[0] is None
+    shared_axis = bool(labels) and first[1][:1] == first[0][:1] and len(first[0]) > 1
+    join = np.concatenate if open_axis or shared_axis else np.stack
+    joined = [join(parts) for parts in zip(*items, strict=True)]
+    return [part.astype(bytes) if part.dtype == object else part for part in joined]

@@ -1,0 +1,57 @@
+"""Labels in every form that users keep them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfadv.errors import InputError, listed
+
+
+def read_labels(
+    labels: Any, classes: Sequence[str] | None, source: str
+) -> tuple[NDArray[np.int64], tuple[str, ...] | None]:
+    """Integer labels from indices, floats, a column, one-hot rows or names; and the class names.
+
+    Names are numbered by `classes`, or in sorted order without it.
+    """
+    y = np.asarray(labels)
+    names = None if classes is None else tuple(classes)
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.ndim == 1 and y.dtype.kind in "USO":
+        text = np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y.astype(str)
+        found, codes = np.unique(text, return_inverse=True)
+        names = names or tuple(found.tolist())
+        return positions(found.tolist(), names, source)[codes], names
+    if y.ndim == 2 and y.dtype.kind in "fiub":
+        if y.min(initial=0) < 0 or not np.allclose(y.sum(axis=1), 1, atol=1e-3):
+            raise InputError(f"The labels of {source} have {y.shape[1]} columns but are not one-hot.")
+        y = y.argmax(axis=1)
+    if y.ndim != 1 or y.dtype.kind not in "fiub":
+        raise InputError(f"Expected one label a row in {source}, received the shape {y.shape}.")
+    if y.dtype.kind == "f" and (bad := ~np.isfinite(y) | (y != np.rint(y))).any():
+        raise InputError(f"The label {y[bad][0]} in row {bad.argmax()} of {source} is no class.")
+    return y.astype(np.int64), names
+
+
+def positions(names: Sequence[str], classes: Sequence[str], source: str) -> NDArray[np.int64]:
+    """Where each name stands in `classes`. Letter case counts only where it tells two apart."""
+    folded = {name.casefold(): i for i, name in enumerate(classes)}
+    exact = {name: i for i, name in enumerate(classes)}
+    found = [exact.get(name, folded.get(name.casefold(), -1)) for name in names]
+    if unknown := [name for name, i in zip(names, found, strict=True) if i < 0]:
+        raise InputError(f"{listed(unknown)} in {source} is not among the classes {listed(classes)}.")
+    return np.array(found, np.int64)
+
+
+def check_range(y: NDArray[np.int64], count: int, what: str) -> None:
+    """Refuse labels that a model of `count` classes cannot give."""
+    low, high = y.min(), y.max()
+    if low < 0 or high >= count:
+        hint = " They seem to count from 1; subtract 1." if low >= 1 and high == count else ""
+        raise InputError(
+            f"The {what} run from {low} to {high}, but the model's classes are 0 to {count - 1}."
+            + hint
+        )

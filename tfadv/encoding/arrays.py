@@ -1,0 +1,81 @@
+"""Signals, images and other plain arrays."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfadv.encoding.base import Encoding
+from tfadv.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class ArrayEncoding(Encoding):
+    """Rows that are their own features. Examples keep the rows' type and layout.
+
+    Attributes:
+        dtype: The rows' type. A complex number is two values, I and Q.
+        swap: Whether the model wants (2, N) where the rows are (N, 2), or the reverse.
+        shape: The model's shape for a row, where it differs by axes of size 1.
+    """
+
+    dtype: np.dtype[Any]
+    swap: bool = False
+    shape: tuple[int, ...] | None = None
+
+    @classmethod
+    def fitting(cls, rows: NDArray[Any], wanted: Sequence[int | None] | None) -> "ArrayEncoding":
+        """The encoding that arranges `rows` for a model whose rows have the shape `wanted`."""
+        if rows.dtype.kind not in "fiuc":
+            raise InputError(f"Expected an array of numbers, received the type {rows.dtype}.")
+        given = rows.shape[1:] + ((2,) if rows.dtype.kind == "c" else ())
+        if wanted is None or _fit(given, wanted):
+            return cls(rows.dtype)
+        have, want = ([size for size in shape if size != 1] for shape in (given, wanted))
+        for swap in (False, True) if len(have) == 2 and 2 in have else (False,):
+            if _fit(sizes := have[::-1] if swap else have, want):
+                rest = iter(sizes)
+                return cls(rows.dtype, swap, tuple(1 if n == 1 else next(rest) for n in wanted))
+        raise InputError(
+            f"The model takes rows of shape {tuple(wanted)}, but the data's are {rows.shape[1:]}"
+            + (" complex numbers." if rows.dtype.kind == "c" else ".")
+        )
+
+    def values(self, rows: NDArray[Any]) -> NDArray[np.float64]:
+        return _real(rows).astype(np.float64)
+
+    def rows(self, values: NDArray[np.float64], original: NDArray[Any]) -> NDArray[Any]:
+        if self.limits():
+            return np.rint(values).astype(self.dtype)
+        start = _real(original)
+        stored = values.astype(start.dtype)
+        # Step one float back towards the start wherever rounding went past the exact value.
+        past = (stored - values) * (values - start) > 0
+        stored = np.where(past, np.nextafter(stored, start), stored)
+        return stored[..., 0] + 1j * stored[..., 1] if self.dtype.kind == "c" else stored
+
+    def layout(self, features: tf.Tensor) -> tf.Tensor:
+        if self.swap:
+            sizes = [size for size in features.shape[1:] if size != 1]
+            features = tf.transpose(tf.reshape(features, [-1, *sizes]), [0, 2, 1])
+        return features if self.shape is None else tf.reshape(features, [-1, *self.shape])
+
+    def per_value(self, setting: NDArray[Any]) -> NDArray[Any]:
+        return setting[..., None] if self.dtype.kind == "c" else setting
+
+    def limits(self) -> tuple[float, float] | None:
+        if self.dtype.kind not in "iu":
+            return None
+        return float(np.iinfo(self.dtype).min), float(np.iinfo(self.dtype).max)
+
+
+def _real(rows: NDArray[Any]) -> NDArray[Any]:
+    return np.stack([rows.real, rows.imag], axis=-1) if rows.dtype.kind == "c" else rows
+
+
+def _fit(given: Sequence[int], wanted: Sequence[int | None]) -> bool:
+    pairs = zip(given, wanted, strict=False)
+    return len(given) == len(wanted) and all(want in (None, size) for size, want in pairs)

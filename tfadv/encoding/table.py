@@ -1,0 +1,200 @@
+"""Tables of named columns: missing cells, scaling, one-hot cells and padding."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfadv.data.dataset import Column, Dataset
+from tfadv.encoding.base import Encoding
+from tfadv.errors import InputError, listed
+
+Scaling = Literal["log", "standard", "minmax", "none"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Feature:
+    """One column's scaling: `(asinh(value / knee) - centre) / spread`, or linear at knee 0.
+
+    asinh is linear below the knee and logarithmic above it, on both sides of zero.
+    """
+
+    column: Column
+    fill: float = -1.0
+    knee: float = 0.0
+    centre: float = 0.0
+    spread: float = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class TableEncoding(Encoding):
+    """A table's features, and the cells of the model's input that they fill.
+
+    Attributes:
+        features: One for each of the table's columns.
+        cells: The model's inputs in order. (name, None) is a column's feature, and (name, value)
+            is 1 where a nominal column has that value.
+        shape: The model's shape for a row. Zeros pad the cells to it.
+    """
+
+    features: tuple[Feature, ...]
+    cells: tuple[tuple[str, str | None], ...]
+    shape: tuple[int, ...]
+
+    @classmethod
+    def fit(
+        cls, data: Dataset, rows: Any = slice(None), *, scaling: Scaling = "log", image: bool = False
+    ) -> "TableEncoding":
+        """Fit to the training `rows` of a table. A missing number becomes the column's median.
+
+        A nominal column becomes one-hot cells, or a single cell if it has two values. With
+        `image`, the cells fill the smallest square grey image that holds them.
+        """
+        if data.columns is None:
+            raise InputError(f"Expected a table with named columns, received {data.source}.")
+        table = data.x[rows]
+        features = tuple(_fit(c, table[:, i], scaling) for i, c in enumerate(data.columns))
+        cells = tuple(
+            (column.name, value)
+            for column in data.columns
+            for value in _cell_values(column.values, single=len(column.values or ()) == 2)
+        )
+        side = math.isqrt(len(cells) - 1) + 1
+        return cls(features, cells, (side, side, 1) if image else (len(cells),))
+
+    @classmethod
+    def unscaled(cls, data: Dataset, wanted: Sequence[int | None] | None) -> "TableEncoding":
+        """For a model that brings no encoding: the file's own numbers, in the file's order.
+
+        Nominal columns are indices, or one-hot if the model is that wide.
+        """
+        columns = data.columns or ()
+        plain = tuple((column.name, None) for column in columns)
+        one_hot = tuple((c.name, v) for c in columns for v in _cell_values(c.values, single=False))
+        shape = (len(plain),) if wanted is None else tuple(size or len(plain) for size in wanted)
+        for cells in (plain, one_hot):
+            if len(cells) == math.prod(shape):
+                return cls(cls.fit(data, scaling="none").features, cells, shape)
+        raise InputError(
+            f"The model takes rows of shape {shape}, but {data.source} has {len(plain)} feature "
+            f"columns ({len(one_hot)} cells as one-hot). Save the model with its encoding, or "
+            "prepare the rows in file.py:function."
+        )
+
+    def matched(self, data: Dataset) -> "TableEncoding":
+        """The same encoding for a table whose columns and values come in another order."""
+        given = {column.name: column for column in data.columns or ()}
+        known = {feature.column.name: feature for feature in self.features}
+        if absent := [name for name in dict(self.cells) if name not in given]:
+            raise InputError(f"{data.source} lacks the model's columns {listed(absent)}.")
+        features = []
+        for name, column in given.items():
+            feature = known.get(name, Feature(column))
+            if feature.column.values is None and column.values is not None:
+                raise InputError(f"The model takes numbers in {name!r}; {data.source} has text.")
+            features.append(dataclasses.replace(feature, column=column))
+        return dataclasses.replace(self, features=tuple(features))
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "TableEncoding":
+        def feature(column: dict[str, Any], **scaling: float) -> Feature:
+            values = column["values"] and tuple(column["values"])
+            return Feature(Column(**{**column, "values": values}), **scaling)
+
+        features = tuple(feature(**entry) for entry in stored["features"])
+        return cls(features, tuple(map(tuple, stored["cells"])), tuple(stored["shape"]))
+
+    def inputs(self, rows: NDArray[Any]) -> NDArray[np.float32]:
+        """The model's input for raw rows, as `model.fit` and `model.predict` take it."""
+        return self.layout(tf.constant(self.encode(rows).astype(np.float32))).numpy()
+
+    def values(self, rows: NDArray[Any]) -> NDArray[np.float64]:
+        if rows.shape[1:] != (len(self.features),):
+            raise InputError(
+                f"Expected raw rows of {len(self.features)} columns, received {rows.shape[1:]}."
+            )
+        return np.where(np.isnan(rows), self._each("fill"), rows)
+
+    def rows(self, values: NDArray[np.float64], original: NDArray[Any]) -> NDArray[Any]:
+        return np.where(np.isnan(original), np.nan, values)
+
+    def scale(self, values: Any) -> Any:
+        knee = self._each("knee")
+        if knee.any():
+            ops = tf.math if tf.is_tensor(values) else np
+            logged = ops.asinh(_where(knee > 0, values) / np.where(knee > 0, knee, 1))
+            values = logged + _where(knee == 0, values)
+        return (values - self._each("centre")) / self._each("spread")
+
+    def unscale(self, features: Any) -> Any:
+        knee, values = self._each("knee"), features * self._each("spread") + self._each("centre")
+        if not knee.any():
+            return values
+        ops = tf.math if tf.is_tensor(values) else np
+        return ops.sinh(_where(knee > 0, values)) * knee + _where(knee == 0, values)
+
+    def layout(self, features: tf.Tensor) -> tf.Tensor:
+        position = {feature.column.name: i for i, feature in enumerate(self.features)}
+        sources = [position[name] for name, _ in self.cells]
+        if sources != list(range(len(self.features))):
+            # As a product, the selection has a gradient that XLA runs well.
+            features = features @ np.eye(len(self.features), dtype=np.float32)[:, sources]
+        if any(one_hot := [value is not None for _, value in self.cells]):
+            codes = [_code(self.features[position[n]].column, value) for n, value in self.cells]
+            matches = tf.cast(features == np.float32(codes), tf.float32)
+            features = tf.where(one_hot, matches, features)
+        if padding := math.prod(self.shape) - len(sources):
+            features = tf.pad(features, [[0, 0], [0, padding]])
+        return tf.reshape(features, [-1, *self.shape])
+
+    def movable(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
+        used = {name for name, value in self.cells if value is None}
+        numeric = [f.column.name in used and f.column.values is None for f in self.features]
+        return ~np.isnan(rows) & numeric
+
+    def _each(self, name: str) -> NDArray[np.float64]:
+        return np.array([getattr(feature, name) for feature in self.features])
+
+
+def _fit(column: Column, values: NDArray[np.float64], scaling: Scaling) -> Feature:
+    if column.values is not None:
+        return Feature(column)
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return Feature(column, fill=0.0)
+    fill, knee = float(np.median(values)), 0.0
+    if scaling == "none":
+        return Feature(column, fill)
+    if scaling == "log" and values.any():
+        knee = float(np.quantile(abs(values[values != 0]), 0.02))
+        values = np.asinh(values / knee)
+    if scaling == "minmax" or not np.ptp(values):
+        return Feature(column, fill, knee, float(values.min()), float(np.ptp(values)) or 1.0)
+    return Feature(column, fill, knee, float(values.mean()), float(values.std()))
+
+
+def _cell_values(values: tuple[str, ...] | None, *, single: bool) -> Sequence[str | None]:
+    """A two-valued column's single cell marks the later name: Y, yes, true or 1."""
+    return [None] if values is None else [max(values)] if single else values
+
+
+def _code(column: Column, value: str | None) -> float:
+    """The number that stands for `value` in a column's cells; NaN if none does."""
+    if column.values is not None:
+        return column.values.index(value) if value in column.values else math.nan
+    try:  # A CSV does not say that a column of 0 and 1 is nominal.
+        return float(value or "nan")
+    except ValueError:
+        return math.nan
+
+
+def _where(keep: NDArray[np.bool_], values: Any) -> Any:
+    """`values` in the kept columns and 0 elsewhere, even where they are infinite."""
+    return (tf if tf.is_tensor(values) else np).where(keep, values, np.float64(0))

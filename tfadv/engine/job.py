@@ -1,0 +1,157 @@
+"""Attack rows, and let the user's own model judge every example."""
+
+import concurrent.futures
+import dataclasses
+import os
+import threading
+import time
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfadv.attacks.base import Attack
+from tfadv.encoding import Encoding
+from tfadv.engine.kernel import Batch, Kernel, Mode, settings
+from tfadv.engine.scheduler import search, take
+from tfadv.errors import InputError
+from tfadv.network import Logits, Network
+from tfadv.region import Rows
+from tfadv.result import Result
+from tfadv.threat import Threat
+
+Index = NDArray[np.intp]
+
+
+def lanes() -> int:
+    """How many batches run at once. On a CPU, one a core beats one batch split over them all."""
+    if tf.config.list_logical_devices("GPU"):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """Rows that are in memory together. `index` numbers them, and keys their randomness."""
+
+    x: NDArray[Any]
+    y: NDArray[np.int64]
+    index: NDArray[np.int64]
+    target: NDArray[np.int64] | None = None
+    clean: NDArray[np.int64] | None = None  # The model's predictions, where already known.
+
+    def __getitem__(self, rows: Any) -> "Shard":
+        return Shard(*(a if a is None else a[rows] for a in vars(self).values()))
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A model and the settings that hold for every shard, attack and budget of a run."""
+
+    network: Network
+    encoding: Encoding
+    size: int
+    seed: int = 0
+    early_stop: bool = True
+    bfloat16: bool = False
+
+    def predict(self, x: NDArray[Any]) -> NDArray[np.int64]:
+        return self.network.predict(self.encoding.encode(x).astype(np.float32), self.size)
+
+    def attack(self, shard: Shard, attack: Attack, threat: Threat) -> Result:
+        """Deal the shard's rows out to the lanes, and put their results back in order."""
+        if threat.norm not in attack.norms:
+            name, norms = type(attack).__name__, " or ".join(attack.norms)
+            raise InputError(f"{name} works under {norms}, but the norm is {threat.norm}.")
+        if threat.eps is None and not attack.minimises:
+            raise InputError(f"{type(attack).__name__} needs a budget: Threat({threat.norm!r}, eps).")
+        began, total = time.perf_counter(), len(shard.x)
+        count = min(lanes(), -(-total // self.size))
+        hands = [slice(lane, None, count) for lane in range(count)]
+        logits, cancelled = self.network.tuned(self.size, self.bfloat16), threading.Event()
+
+        def play(hand: slice) -> Result:
+            own = threat.select(hand, total, shard.x.ndim)
+            return _Lane(self, shard[hand], attack, own, cancelled).run(logits)
+
+        with concurrent.futures.ThreadPoolExecutor(count) as pool:
+            try:
+                first, *others = pool.map(play, hands)
+            finally:
+                cancelled.set()
+        result = first.resized(total)
+        for hand, part in zip(hands, (first, *others), strict=True):
+            result.put(hand, part)
+        return dataclasses.replace(result, seconds=time.perf_counter() - began)
+
+
+class _Lane:
+    """One thread's rows, from the clean verdict to the last restart."""
+
+    def __init__(
+        self, job: Job, shard: Shard, attack: Attack, threat: Threat, cancelled: threading.Event
+    ):
+        self.job, self.shard, self.attack, self.cancelled = job, shard, attack, cancelled
+        self.rows = Rows(shard.x, threat, job.encoding)
+        self.mode = Mode(threat.norm, shard.target is not None, job.early_stop, job.encoding)
+        clean = shard.clean
+        if clean is None:
+            clean = job.network.predict(self.rows.limits.origin, job.size)
+        if np.any(clean < 0):
+            raise InputError(f"The model returns NaN for the clean row {shard.index[clean < 0][0]}.")
+        self.result = Result.unattacked(shard.x, shard.y, shard.target, clean)
+
+    def run(self, logits: Logits) -> Result:
+        result = self.result
+        skip_wrong = self.job.early_stop or self.attack.minimises
+        todo = np.flatnonzero(~result.success) if skip_wrong else np.arange(len(result))
+        blind = np.zeros(len(result), bool)
+        blind[todo] = True
+        for restart in range(getattr(self.attack, "restarts", 1)):
+            rejected = self._try(todo, restart, logits, blind)
+            if len(rejected) and logits.rewritten:
+                self._try(rejected, restart, self.job.network.plain(logits.size), blind)
+            todo = todo[~result.success[todo]]
+        limits = self.rows.limits
+        if limits.low is not None:  # A row with nothing to change has no gradient to hide.
+            blind &= (limits.low < limits.high).reshape(len(result), -1).any(axis=1)
+        result.masked[:] = (result.masked | blind) & ~result.success
+        return result
+
+    def _try(self, todo: Index, restart: int, logits: Logits, blind: NDArray[np.bool_]) -> Index:
+        """Search, and judge. Returns the rows that fooled `logits` but not the user's model."""
+        if not len(todo):
+            return todo
+        shard, result = self.shard, self.result
+        label = (shard.y if shard.target is None else shard.target)[todo].astype(np.int32)
+        identity = np.stack(np.broadcast_arrays(self.job.seed, shard.index[todo], restart), axis=1)
+        batch = Batch(take(self.rows.limits, todo), label, identity)
+        kernel = Kernel.of(self.job.network, logits, self.attack, self.mode, batch)
+        progress, delta = search(kernel, settings(self.attack), batch, self.cancelled)
+        result.steps[todo] += progress.step
+        blind[todo] &= progress.blind
+
+        best_first = progress.found & (self.job.early_stop or self.attack.minimises)
+        delta[best_first] = progress.best[best_first]
+        self._judge(todo, delta, keep_failures=True)
+        again = ~result.success[todo] & ~best_first & np.isfinite(progress.score)
+        self._judge(todo[again], progress.best[again], keep_failures=False)
+        return todo[progress.found & ~result.success[todo]]
+
+    def _judge(self, which: Index, delta: NDArray[np.float32], *, keep_failures: bool) -> None:
+        """Record the user's model's verdict on the examples, exactly as they will be saved."""
+        if not len(which):
+            return
+        result, job = self.result, self.job
+        examples = self.rows.examples(which, delta)
+        features = job.encoding.encode(examples)
+        prediction = job.network.predict(features.astype(np.float32), job.size)
+        success = result.fooled(prediction, which)
+        result.masked[which] |= prediction < 0  # A NaN is no verdict, so the row stays as it was.
+        keep = (prediction >= 0) & (success | keep_failures)
+        result.adversarial[which[keep]] = examples[keep]
+        result.prediction[which[keep]] = prediction[keep]
+        result.success[which[keep]] = success[keep]
+        result.distance[which[keep]] = self.rows.distance(which, features)[keep]

@@ -1,0 +1,200 @@
+"""The pure part of the engine: start a batch, and advance it some steps."""
+
+import copy
+import dataclasses
+import math
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfadv import random
+from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.encoding import Encoding
+from tfadv.errors import InputError
+from tfadv.network import Logits, Network
+from tfadv.region import Limits, Region, flatten
+from tfadv.threat import Norm
+
+_KERNELS_KEPT = 32
+_TRACING = threading.Lock()
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """All that a traced loop depends on, beside the model and the attack."""
+
+    norm: Norm
+    targeted: bool
+    early_stop: bool
+    encoding: Encoding
+
+
+class Batch(NamedTuple):
+    """What stays the same through a row's search."""
+
+    limits: Limits
+    label: Any
+    identity: Any  # (seed, row, restart)
+
+
+class Progress(NamedTuple):
+    """How far each row's search has come."""
+
+    state: State
+    step: Any
+    done: Any
+    best: Any  # The repaired perturbation to keep, where `score` is finite.
+    score: Any
+    found: Any  # Whether `best` fools the searched model by more than its rounding noise.
+    peak: Any  # The largest logit seen, which scales that noise.
+    blind: Any  # Whether every gradient so far was zero.
+
+
+class Kernel:
+    """One attack's compiled loop over one way of computing logits."""
+
+    def __init__(self, network: Network, logits: Logits, attack: Attack, mode: Mode):
+        self.network, self.logits, self.attack, self.mode = network, logits, attack, mode
+        self._traced: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, network: Network, logits: Logits, attack: Attack, mode: Mode, batch: Batch) -> Any:
+        """The kernel for this job, reused if an earlier one differed only in numbers."""
+        blank = _with(attack, dict.fromkeys(settings(attack), 1))
+        key = blank, mode, tuple(limit is None for limit in batch.limits)
+        with _TRACING:
+            kernel = logits.kernels.pop(key, None) or cls(network, logits, attack, mode)
+            logits.kernels[key] = kernel
+            if len(logits.kernels) > _KERNELS_KEPT:
+                del logits.kernels[next(iter(logits.kernels))]
+        return kernel
+
+    def __call__(self, method: str, *arguments: Any) -> Any:
+        """Run `start` or `advance` on NumPy arrays."""
+        flat = [tf.constant(a) for a in tf.nest.flatten(arguments) if a is not None]
+        with _TRACING:
+            if method not in self._traced:
+                self._traced[method] = self._trace(method, arguments, flat)
+        return tf.nest.map_structure(np.asarray, self._traced[method](*flat))
+
+    def _trace(self, method: str, like: Any, flat: list[tf.Tensor]) -> Any:
+        def call(*tensors: tf.Tensor) -> Any:
+            rest = iter(tensors)
+            arguments = tf.nest.map_structure(lambda a: a if a is None else next(rest), like)
+            return getattr(self, method)(*arguments)
+
+        # A start may call the untouched model, which XLA can run very slowly on a CPU.
+        xla = self.logits.xla and method != "start"
+        return tf.function(call, jit_compile=xla, autograph=False).get_concrete_function(*flat)
+
+    def start(self, numbers: dict[str, tf.Tensor], batch: Batch) -> State:
+        return _with(self.attack, numbers).init(self._task(batch))
+
+    def advance(
+        self, numbers: dict[str, tf.Tensor], batch: Batch, progress: Progress, live: tf.Tensor
+    ) -> tuple[Progress, tf.Tensor]:
+        """Step until at most `live` rows are unfinished. Also returns each row's repaired point."""
+        attack, task = _with(self.attack, numbers), self._task(batch)
+        (progress,) = tf.while_loop(
+            lambda progress: tf.reduce_sum(tf.cast(~progress.done, tf.int32)) > live,
+            lambda progress: (self._step(attack, task, progress),),
+            (progress,),
+            maximum_iterations=100,  # So that Python sees an interrupt soon.
+        )
+        last = progress.state["delta"]
+        return progress, task.region.repair(task.region.project(last) if attack.minimises else last)
+
+    def _step(self, attack: Attack, task: Task, old: Progress) -> Progress:
+        region = task.region
+        delta = region.repair(old.state["delta"])
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(delta)
+            logits = tf.ensure_shape(
+                self.logits.function(region.point(delta)), (delta.shape[0], self.network.classes)
+            )
+            objective = attack.objective(logits, old.state, task)
+        gradient, blind = None, tf.zeros_like(old.blind)
+        if objective is not None:
+            gradient = _gradient(tape, objective, delta, region)
+            blind = old.blind & tf.reduce_all(flatten(gradient) == 0, axis=1)
+
+        margin = task.margin(logits)
+        peak = tf.maximum(old.peak, tf.reduce_max(abs(logits), axis=1))
+        noise = self.logits.noise * peak + 1e-6 * self.network.squashed
+        fooled = margin > noise
+        if attack.minimises:
+            size = region.size(delta)
+            found = fooled & (size <= region.limits.eps)
+            score = tf.where(found, -size, -math.inf)
+            enough = found & tf.math.is_finite(region.limits.eps)
+        else:
+            # A point within the noise of the boundary is kept for the user's model to judge.
+            found, enough, score = fooled, fooled, tf.where(margin >= -noise, margin, -math.inf)
+
+        seen = Seen(old.step, logits, objective, gradient, fooled)
+        state, done = attack.update(old.state, seen, task)
+        new = Progress(
+            state=state,
+            step=old.step + 1,
+            done=done | enough if task.early_stop else done,
+            best=choose(score > old.score, delta, old.best),
+            score=tf.maximum(score, old.score),
+            found=found | old.found,
+            peak=peak,
+            blind=blind,
+        )
+        return tf.nest.map_structure(lambda was, now: choose(old.done, was, now), old, new)
+
+    def _task(self, batch: Batch) -> Task:
+        seed, row, restart = tf.unstack(batch.identity, axis=1)
+        keys = random.mix(random.mix(random.mix(tf.cast(seed, tf.uint64), 0), row), restart)
+        mode = self.mode
+        region = Region(mode.norm, batch.limits, mode.encoding)
+        return Task(region, batch.label, mode.targeted, keys, mode.early_stop, self.network)
+
+
+def choose(rows: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
+    """Whole rows of `chosen` where `rows` is true, and of `otherwise` elsewhere."""
+    return tf.where(tf.reshape(rows, [-1] + [1] * (len(chosen.shape) - 1)), chosen, otherwise)
+
+
+def settings(attack: Attack) -> dict[str, Any]:
+    """The attack's dynamic fields that are set."""
+    values = {name: getattr(attack, name, None) for name in attack.dynamic}
+    return {
+        name: np.asarray(value, np.int32 if name == "steps" else np.float32)
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def _with(attack: Attack, fields: dict[str, Any]) -> Attack:
+    """A copy with other fields, which skips the checks that expect plain numbers."""
+    attack = copy.copy(attack)
+    vars(attack).update(fields)
+    return attack
+
+
+def _gradient(
+    tape: tf.GradientTape, objective: tf.Tensor, delta: tf.Tensor, region: Region
+) -> tf.Tensor:
+    """The gradient of each row's objective; for k objectives, k backward passes of one forward."""
+
+    def backward(weights: tf.Tensor) -> tf.Tensor:
+        gradient = tape.gradient(objective, delta, tf.broadcast_to(weights, objective.shape))
+        if gradient is None:
+            raise InputError(
+                "Gradients are masked: none reaches the model's input. Look for rounding, argmax, "
+                "a cast to integers or stop_gradient in the model or its preprocessing."
+            )
+        gradient = tf.ensure_shape(tf.convert_to_tensor(gradient), delta.shape)
+        return region.movable(tf.where(tf.math.is_nan(gradient), 0.0, gradient))
+
+    if len(objective.shape) == 1:
+        return backward(tf.constant(1.0))
+    if objective.shape[1] == 1:
+        return backward(tf.constant(1.0))[:, None]
+    each = tf.map_fn(backward, tf.eye(objective.shape[1]), parallel_iterations=1)
+    return tf.transpose(each, [1, 0, *range(2, len(each.shape))])

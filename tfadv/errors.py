@@ -1,0 +1,33 @@
+"""The one error that tfadv raises for bad input."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+
+
+class InputError(ValueError):
+    """A model, data set or setting that cannot be used. The message is one line for the user."""
+
+
+@contextlib.contextmanager
+def explained(what: str, advice: str = "") -> Iterator[None]:
+    """Turn a failure of a library or of the user's code on the user's input into one line."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{what}: {summary(error)}. {advice}".strip()) from error
+
+
+def summary(error: BaseException) -> str:
+    """An error's text on one line, without the colours and call details that Keras adds."""
+    text = re.sub(r"\x1b\[\d+m", "", str(error)).split("Arguments received by")[0]
+    text = " ".join(text.split()).rstrip(".") or type(error).__name__
+    return text if len(text) <= 400 else f"{text[:400]}…"
+
+
+def listed(names: Iterable[object], most: int = 30) -> str:
+    """Names for a message, cut short where there are many."""
+    quoted = [repr(str(name)) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" * (len(quoted) > most))

@@ -1,0 +1,42 @@
+"""Turn a traced function into one flat graph whose weights are constants."""
+
+from typing import Any
+
+import tensorflow as tf
+
+# TensorFlow has no public name for this. It is the package's only private import.
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+
+
+def freeze(function: Any) -> Any:
+    """Freeze a concrete function of one tensor, and inline every function that it calls."""
+    frozen = _convert(function)
+    if not any(op.type in CALLS for op in frozen.graph.get_operations()):
+        return frozen
+
+    # Calls marked for XLA are left whole. Keras marks each channels_first convolution so.
+    definition = frozen.graph.as_graph_def()
+    functions = definition.library.function
+    for holder in (*functions, *definition.node, *(n for f in functions for n in f.node_def)):
+        for mark in {"_XlaMustCompile", "_noinline"} & set(holder.attr):
+            del holder.attr[mark]
+        for attr in holder.attr.values():
+            if attr.HasField("func"):
+                attr.func.name += "_unmarked"  # A changed function needs a name of its own.
+    for called in functions:
+        called.signature.name += "_unmarked"
+    (source,), (output,) = frozen.inputs, frozen.outputs
+    return _convert(
+        tf.compat.v1.wrap_function(
+            lambda x: tf.graph_util.import_graph_def(definition, {source.name: x}, [output.name]),
+            [tf.TensorSpec(source.shape, source.dtype)],
+        )
+    )
+
+
+def _convert(function: Any) -> Any:
+    return convert_variables_to_constants_v2(
+        function, lower_control_flow=False, aggressive_inlining=True
+    )

@@ -1,0 +1,137 @@
+"""Run a rewritten graph, with backward passes made for constant weights."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfadv.graph.program import Node, nodes
+from tfadv.graph.rewrites import ELEMENTWISE, VIEWS
+
+Pads = Sequence[tuple[int, int]]
+
+# What XLA's CPU code runs well, forwards and backwards. Its gradients of other poolings and of
+# strided convolutions are many times slower than graph mode's.
+_FAST_UNDER_XLA = {
+    *ELEMENTWISE,
+    *VIEWS,
+    *("input", "dense", "conv", "pool", "Sub", "RealDiv", "Neg", "Abs", "Sign", "Square", "Sqrt"),
+    *("Rsqrt", "Exp", "Log", "Log1p", "Asinh", "Erf", "Maximum", "Minimum", "Sum", "Mean", "Pad"),
+    *("ConcatV2", "Pack", "StridedSlice", "Cast", "Equal", "SelectV2", "Softmax"),
+}
+
+
+def suits_xla(root: Node) -> bool:
+    """Whether XLA beats graph mode on a CPU for this graph."""
+    return all(
+        node.op in _FAST_UNDER_XLA and tuple(node.attrs.get("strides", (1, 1))) == (1, 1)
+        for node in nodes(root)
+    )
+
+
+def execute(root: Node, x: tf.Tensor, *, bfloat16: bool = False) -> tf.Tensor:
+    """Compute `root` from the input `x`.
+
+    With `bfloat16`, the convolutions, the hidden dense layers and what lies between them use it.
+    The preprocessing and the last layer stay in float32.
+    """
+    order = nodes(root)
+    weighted = [node for node in order if node.op in ("conv", "dense")]
+    reduced = set(weighted[:-1] if bfloat16 else [])
+    values: dict[Node, tf.Tensor] = {}
+    for node in order:
+        inputs = [values[v] if isinstance(v, Node) else tf.constant(v) for v in node.inputs]
+        if node.op in (*ELEMENTWISE, *VIEWS, "pool") and reduced.intersection(node.parents):
+            reduced.add(node)
+        if node in reduced:
+            inputs = [tf.cast(v, tf.bfloat16) for v in inputs]
+        elif bfloat16:
+            inputs = [tf.cast(v, tf.float32) if v.dtype == tf.bfloat16 else v for v in inputs]
+        if node.op == "input":
+            values[node] = x
+        else:
+            values[node] = (node.call or _KERNELS[node.op])(
+                *inputs, **({} if node.call else node.attrs)
+            )
+    return tf.cast(values[root], tf.float32)
+
+
+def _like(x: tf.Tensor, constant: Any) -> tf.Tensor:
+    return tf.constant(np.asarray(constant, x.dtype.as_numpy_dtype))
+
+
+def _affine(x: tf.Tensor, scale: Any, shift: Any) -> tf.Tensor:
+    return x * _like(x, scale) + _like(x, shift)
+
+
+def _dense(x: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:
+    @tf.custom_gradient
+    def layer(x: tf.Tensor) -> Any:
+        return tf.nn.bias_add(x @ _like(x, kernel), _like(x, bias)), lambda g: g @ _like(g, kernel.T)
+
+    return layer(x)
+
+
+def _convolve(x: tf.Tensor, kernel: Any, strides: Sequence[int], pads: Pads) -> tf.Tensor:
+    return tf.nn.conv2d(x, _like(x, kernel), list(strides), [[0, 0], *map(list, pads), [0, 0]])
+
+
+def _conv(x: tf.Tensor, kernel: Any, bias: Any, strides: Sequence[int], pads: Pads) -> tf.Tensor:
+    def forward(x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.bias_add(_convolve(x, kernel, strides, pads), _like(x, bias))
+
+    def backward(g: tf.Tensor) -> tf.Tensor:
+        """At stride 1 the gradient is a forward convolution by the mirrored kernel."""
+        rest = [(k - 1 - a, k - 1 - b) for k, (a, b) in zip(kernel.shape[:2], pads, strict=True)]
+        return _convolve(g, kernel[::-1, ::-1].swapaxes(2, 3), strides, rest)
+
+    if max(strides) > 1:
+        return forward(x)
+    return tf.custom_gradient(lambda x: (forward(x), backward))(x)
+
+
+def _pool(x: tf.Tensor, window: Sequence[int]) -> tf.Tensor:
+    # The inner axis goes first, so that a tie is won by the same cell as in TensorFlow's MaxPool.
+    for axis in reversed(range(len(window))):
+        if window[axis] > 1:
+            x = _pool_axis(x, axis, window[axis])
+    return x
+
+
+def _pool_axis(x: tf.Tensor, axis: int, width: int) -> tf.Tensor:
+    """Max-pool along one axis with comparisons, which fuse with their neighbours."""
+    shape = list(x.shape)
+    pooled = [*shape[:axis], shape[axis] // width, *shape[axis + 1 :]]
+    if shape[axis] % width:
+        shape[axis] = pooled[axis] * width
+        x = tf.slice(x, [0] * len(shape), shape)
+
+    @tf.custom_gradient
+    def pool(x: tf.Tensor) -> Any:
+        best, *others = tf.split(tf.reshape(x, [np.prod(pooled[: axis + 1]), -1]), width, axis=1)
+        wins = []
+        for other in others:
+            wins.append(other > best)
+            best = tf.maximum(best, other)
+
+        def backward(g: tf.Tensor) -> tf.Tensor:
+            g, shares = tf.reshape(g, best.shape), []
+            for won in reversed(wins):
+                shares.append(tf.where(won, g, tf.zeros_like(g)))
+                g = g - shares[-1]
+            return tf.reshape(tf.concat([g, *reversed(shares)], axis=1), shape)
+
+        return tf.reshape(best, pooled), backward
+
+    return pool(x)
+
+
+_KERNELS: dict[str, Callable[..., tf.Tensor]] = {
+    "reshape": tf.reshape,
+    "transpose": lambda x, order: tf.transpose(x, order),
+    "affine": _affine,
+    "dense": _dense,
+    "conv": _conv,
+    "pool": _pool,
+}

@@ -1,0 +1,98 @@
+"""Restate TensorFlow's operations as the few that the rewrites know, all in channels_last."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfadv.graph.program import Node
+
+
+def reshape(x: Node, shape: Sequence[int]) -> Node:
+    return Node("reshape", (x,), tuple(shape), {"shape": tuple(shape)})
+
+
+def transpose(x: Node, order: Sequence[int]) -> Node:
+    return Node("transpose", (x,), tuple(x.shape[i] for i in order), {"order": tuple(order)})
+
+
+def affine(x: Node, scale: Any = 1.0, shift: Any = 0.0) -> Node:
+    """`x * scale + shift`, with both constants at the rank of `x`."""
+    constants = np.broadcast_arrays(scale, shift, np.ones((1,) * len(x.shape)))
+    scale, shift = (constant.astype(np.float32) for constant in constants[:2])
+    return Node("affine", (x,), x.shape, {"scale": scale, "shift": shift})
+
+
+def lower(node: Node, _sole: bool) -> Node | None:
+    """The restated node, or None to keep it as it is."""
+    if node.attrs.get("T") != tf.float32 or len(node.parents) != 1:
+        return None
+    if node.attrs.get("data_format") == b"NCHW":
+        return _channels_last(node)
+    (x,) = node.parents
+    first = node.inputs[0] is x
+    constant: Any = node.inputs[-1 if first else 0]
+    elementwise = x.shape == node.shape
+    match node.op:
+        case "Reshape" | "Squeeze" | "ExpandDims":
+            return reshape(x, node.shape)
+        case "Transpose":
+            return transpose(x, constant.tolist())
+        case "Add" | "AddV2" | "BiasAdd" if elementwise:
+            return affine(x, shift=constant)
+        case "Sub" if elementwise:
+            return affine(x, 1, -constant) if first else affine(x, -1, constant)
+        case "Mul" if elementwise:
+            return affine(x, scale=constant)
+        case "RealDiv" if elementwise and first and constant.all():
+            return affine(x, scale=1 / constant)
+        case "FusedBatchNormV3" if elementwise and not node.attrs["is_training"]:
+            gamma, beta, mean, variance = node.inputs[1:]
+            scale = gamma / np.sqrt(variance + node.attrs["epsilon"])
+            return affine(x, scale, beta - mean * scale)
+        case "MatMul" if first and not node.attrs["transpose_a"]:
+            kernel = constant.T if node.attrs["transpose_b"] else constant
+            return Node("dense", (x,), node.shape, _weights(kernel))
+        case "Conv2D" if first and constant.shape[2] == x.shape[3]:
+            return _convolution(node, x, constant)
+        case "MaxPool":
+            return _pool(node, x)
+    return None
+
+
+def _weights(kernel: Any) -> dict[str, Any]:
+    return {"kernel": kernel, "bias": np.zeros(kernel.shape[-1], np.float32)}
+
+
+def _convolution(node: Node, x: Node, kernel: Any) -> Node | None:
+    if set(node.attrs["dilations"]) != {1} or node.attrs["padding"] == b"EXPLICIT":
+        return None
+    strides = tuple(node.attrs["strides"][1:3])
+    axes = zip(x.shape[1:3], node.shape[1:3], kernel.shape[:2], strides, strict=True)
+    totals = [max((out - 1) * stride + taps - size, 0) for size, out, taps, stride in axes]
+    pads = tuple((total // 2, total - total // 2) for total in totals)
+    return Node("conv", (x,), node.shape, {**_weights(kernel), "strides": strides, "pads": pads})
+
+
+def _pool(node: Node, x: Node) -> Node | None:
+    """Max-pooling whose windows neither overlap nor hang over an edge."""
+    window = tuple(node.attrs["ksize"])
+    tiles = tuple(size // width for size, width in zip(x.shape, window, strict=True))
+    if window != tuple(node.attrs["strides"]) or tiles != node.shape or max(window) > 4:
+        return None
+    return Node("pool", (x,), node.shape, {"window": window})
+
+
+def _channels_last(node: Node) -> Node | None:
+    """The restated channels_first node, between two transposes."""
+    if not isinstance(node.inputs[0], Node):
+        return None
+    rank = len(node.shape)
+    order = (0, *range(2, rank), 1)
+    attrs = {**node.attrs, "data_format": b"NHWC"}
+    for name in {"strides", "dilations", "ksize"} & set(attrs):
+        attrs[name] = [attrs[name][axis] for axis in order]
+    inputs = (transpose(node.inputs[0], order), *node.inputs[1:])
+    lowered = lower(Node(node.op, inputs, tuple(node.shape[i] for i in order), attrs), True)
+    return lowered and transpose(lowered, np.argsort(order).tolist())

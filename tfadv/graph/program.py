@@ -1,0 +1,111 @@
+"""A frozen graph as plain Python nodes, which are easy to rewrite and to run again."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+T = TypeVar("T")
+
+
+class Unsupported(Exception):
+    """The graph holds control flow, state or unknown shapes."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Node:
+    """One tensor: an operation on earlier nodes and NumPy constants.
+
+    Capitalised operations are TensorFlow's, and `call` runs them. Lower-case ones are those of
+    `tfadv.graph.kernels`, and `attrs` holds their arguments.
+    """
+
+    op: str
+    inputs: tuple[Any, ...]
+    shape: tuple[int, ...]
+    attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    call: Callable[..., tf.Tensor] | None = None
+
+    @property
+    def parents(self) -> list["Node"]:
+        return [value for value in self.inputs if isinstance(value, Node)]
+
+
+def ordered(root: T, parents: Callable[[T], Iterable[T]]) -> list[T]:
+    """Everything that `root` depends on, each after its own parents."""
+    seen: set[T] = set()
+    order, stack = [], [(root, False)]
+    while stack:
+        item, expanded = stack.pop()
+        if expanded:
+            order.append(item)
+        elif item not in seen:
+            seen.add(item)
+            stack += [(item, True), *((parent, False) for parent in parents(item))]
+    return order
+
+
+def nodes(root: Node) -> list[Node]:
+    return ordered(root, lambda node: node.parents)
+
+
+def operations(output: tf.Tensor) -> list[tf.Operation]:
+    return ordered(output.op, lambda op: [tensor.op for tensor in op.inputs])
+
+
+def read(output: tf.Tensor) -> Node:
+    """Read a frozen graph of static shapes, working out all that does not depend on its input."""
+    values: dict[str, Any] = {}
+    for op in operations(output):
+        inputs = tuple(values[tensor.name] for tensor in op.inputs)
+        for tensor in op.outputs:
+            if tensor is output or tensor.consumers():
+                values[tensor.name] = _read(tensor, inputs)
+    if not isinstance(values[output.name], Node):
+        raise Unsupported("The output is a constant.")
+    return values[output.name]
+
+
+def _read(tensor: tf.Tensor, inputs: tuple[Any, ...]) -> Any:
+    op = tensor.op
+    if op.op_def.is_stateful or any("func" in attr.type for attr in op.op_def.attr):
+        raise Unsupported(op.type)
+    if tensor.dtype in (tf.variant, tf.resource, tf.string):
+        raise Unsupported(op.type)
+    if op.type == "Const":
+        return tf.make_ndarray(op.get_attr("value"))
+    if op.type in ("Identity", "IdentityN", "EnsureShape"):
+        return inputs[tensor.value_index]
+    if op.type == "Shape":
+        return np.array(inputs[0].shape, tensor.dtype.as_numpy_dtype)
+    if op.type == "Placeholder":
+        return Node("input", (), tuple(tensor.shape))
+
+    attrs = {attr.name: op.get_attr(attr.name) for attr in op.op_def.attr}
+    call = _caller(op, attrs, tensor.value_index)
+    if not any(isinstance(value, Node) for value in inputs):
+        return np.asarray(call(*map(tf.constant, inputs)))
+    if not tensor.shape.is_fully_defined():
+        raise Unsupported(op.type)
+    return Node(op.type, inputs, tuple(tensor.shape), attrs, call)
+
+
+def _caller(op: tf.Operation, attrs: dict[str, Any], index: int) -> Callable[..., tf.Tensor]:
+    """A function that repeats `op` on new inputs, and returns its output number `index`."""
+    function = getattr(tf.raw_ops, op.type, None)
+    if function is None or any(argument.type_list_attr for argument in op.op_def.input_arg):
+        raise Unsupported(op.type)
+    names = list(inspect.signature(function).parameters)
+    settings = {name: value for name, value in attrs.items() if name in names}
+    counts = [attrs.get(argument.number_attr) for argument in op.op_def.input_arg]
+
+    def call(*inputs: tf.Tensor) -> tf.Tensor:
+        rest = iter(inputs)
+        grouped = [next(rest) if n is None else [next(rest) for _ in range(n)] for n in counts]
+        outputs = function(**dict(zip(names, grouped, strict=False)), **settings)
+        return tf.nest.flatten(outputs)[index]
+
+    return call

@@ -1,0 +1,32 @@
+"""The papers' networks, and saving a model with what tfadv needs to know about it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import keras
+
+from tfadv import card
+from tfadv.card import Split
+from tfadv.models.radio import radio_cnn, radio_resnet
+
+if TYPE_CHECKING:
+    from tfadv.encoding import Encoding
+
+__all__ = ["Split", "radio_cnn", "radio_resnet", "save"]
+
+
+def save(
+    model: keras.Model,
+    path: str | Path,
+    *,
+    classes: Sequence[str] | None = None,
+    encoding: "Encoding | None" = None,
+    split: Split | None = None,
+) -> None:
+    """Save a `.keras` file that also holds the class names, a table's encoding and the split.
+
+    `tfadv evaluate` then matches classes and columns by name, and skips the training rows.
+    """
+    names = None if classes is None else tuple(classes)
+    card.write(model, path, card.Card(names, encoding and encoding.to_dict(), split))

@@ -1,0 +1,199 @@
+"""A classifier traced for one shape of row: its verdicts, its true logits and their tuned copy."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfadv.errors import InputError, explained
+from tfadv.graph import head, kernels, program, rewrites
+from tfadv.graph.freeze import CALLS, freeze
+
+Function = Callable[[tf.Tensor], tf.Tensor]
+
+_TINY = 1e-37  # Just above the smallest normal float32.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Logits:
+    """One way to compute a batch's logits under a gradient tape.
+
+    Attributes:
+        function: From `size` rows of features to their logits.
+        size: The rows in every batch.
+        xla: Whether to compile it with XLA.
+        noise: The share of the largest logit within which it may differ from the user's model.
+        rewritten: Whether it is the checked, rewritten copy and not the model itself.
+        kernels: The engine's compiled loops over it.
+    """
+
+    function: Function
+    size: int
+    xla: bool
+    noise: float = 2e-5
+    rewritten: bool = False
+    kernels: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+
+class Network:
+    """`forward`, the user's model with its preprocessing, traced for rows like `probe`."""
+
+    def __init__(self, forward: Function, probe: NDArray[np.float32], threshold: float | None):
+        self.forward, self.probe = forward, probe
+        with explained(f"The model does not accept rows of shape {probe.shape[1:]}"):
+            self._outputs = self._trace(forward, None)
+            outputs = self._outputs(probe).numpy()
+        if outputs.shape[:1] != probe.shape[:1] or np.squeeze(outputs[0]).ndim > 1:
+            raise InputError(
+                f"Expected one score a class for each row, received an output of shape "
+                f"{outputs.shape} for {len(probe)} rows."
+            )
+        if outputs.dtype.kind in "iub":
+            raise InputError("The model returns labels, so gradients are masked; return scores.")
+        self.width = outputs[0].size
+        self.classes = max(self.width, 2)
+        self._graph = self._outputs.graph
+        self._scores = self._cut_head()
+        self._probabilities = self._scores is None and self._gives_probabilities(outputs)
+        self.squashed = self._scores is not None or self._probabilities
+        if threshold is not None and self.width > 1:
+            raise InputError(f"A threshold needs a model of one output; this has {self.width}.")
+        if threshold is not None and self.squashed and not 0 < threshold < 1:
+            raise InputError(f"Expected a threshold between 0 and 1, received {threshold}.")
+        self.threshold = 0.5 * self.squashed if threshold is None else threshold
+        self._logits = tf.function(self.logits, [self._spec(None)], autograph=False)
+        self.plain = functools.cache(self._plain)
+        self.tuned = functools.cache(self._tuned)
+
+    def predict(self, features: NDArray[np.float32], size: int) -> NDArray[np.int64]:
+        """The untouched model's class for each row; -1 where it returns NaN."""
+        outputs = _in_batches(self._outputs, features, size).reshape(len(features), self.width)
+        classes = outputs.argmax(axis=1) if self.width > 1 else outputs[:, 0] > self.threshold
+        return np.where(np.isnan(outputs).any(axis=1), -1, classes)
+
+    def numpy_logits(self, features: NDArray[np.float32], size: int) -> NDArray[np.float32]:
+        return _in_batches(self._logits, features, size)
+
+    def logits(self, x: tf.Tensor) -> tf.Tensor:
+        """True logits of the untouched model, inside a traced function."""
+        z = tf.cast(tf.reshape((self._scores or self.forward)(x), [-1, self.width]), tf.float32)
+        if self._probabilities:
+            rest = tf.math.log(tf.maximum(1 - z, _TINY)) if self.width == 1 else 0.0
+            z = tf.math.log(tf.maximum(z, _TINY)) - rest
+        if self.width > 1:
+            return z
+        at = math.log(self.threshold / (1 - self.threshold)) if self.squashed else self.threshold
+        return tf.pad(z - at, [[0, 0], [1, 0]])
+
+    def weights(self) -> Iterator[bytes]:
+        """The present value of each variable that the model reads."""
+        floats = (variable for variable in self._outputs.variables if variable.dtype.is_floating)
+        return (variable.numpy().tobytes() for variable in floats)
+
+    def batch_size(self, rows: int) -> int:
+        """One of a few sizes: as large as keeps the widest layer in the cache, or fills a GPU."""
+        room = 2**25 if tf.config.list_logical_devices("GPU") else 2**19
+        fits = min(room // self._widest, rows)
+        return max([size for size in (8, 64, 512) if size <= 2 * fits], default=1)
+
+    @functools.cached_property
+    def _widest(self) -> int:
+        """The most values that one row has in any layer."""
+        shapes = [tensor.shape for op in self._graph.get_operations() for tensor in op.outputs]
+        return max(s[1:].num_elements() or 1 for s in shapes if s.rank and s[0] is None)
+
+    def _plain(self, size: int) -> Logits:
+        """The untouched model in float32."""
+        return Logits(self.logits, size, xla=self._compiles_on_gpu(self.logits, size))
+
+    def _tuned(self, size: int, bfloat16: bool) -> Logits:
+        """The frozen and rewritten model if it agrees with the untouched one; else that one."""
+        try:
+            source = program.read(freeze(self._trace(self.logits, size)).outputs[0])
+        except (program.Unsupported, ValueError, tf.errors.OpError):
+            return self.plain(size)
+        root = rewrites.optimise(source)
+        if not self._agrees(functools.partial(kernels.execute, root), size):
+            return self.plain(size)
+        function = functools.partial(kernels.execute, root, bfloat16=bfloat16)
+        # XLA has no fast bfloat16 code for a CPU; graph mode has oneDNN's.
+        xla = self._compiles_on_gpu(function, size) or (kernels.suits_xla(root) and not bfloat16)
+        return Logits(function, size, xla, 2e-2 if bfloat16 else Logits.noise, rewritten=True)
+
+    def _agrees(self, function: Function, size: int) -> bool:
+        """Whether `function` has the untouched model's logits and gradients on the probe."""
+        x = self._probe_batch(size)
+        expected = tf.function(_with_gradient(self.logits), autograph=False)(x)
+        for want, got in zip(expected, _with_gradient(function)(x), strict=True):
+            if want is None or got is None:
+                return False
+            # A ReLU at zero may fall either way, so gradients get more room than logits.
+            room = 1e-4 if want is expected[0] else 2e-2
+            if not np.linalg.norm(np.float64(got - want)) <= room * np.linalg.norm(np.float64(want)):
+                return False
+        return True
+
+    def _compiles_on_gpu(self, function: Function, size: int) -> bool:
+        if not tf.config.list_logical_devices("GPU"):
+            return False
+        try:
+            tf.function(_with_gradient(function), jit_compile=True)(self._probe_batch(size))
+        except tf.errors.OpError:
+            return False
+        return True
+
+    def _cut_head(self) -> Function | None:
+        """The model up to its softmax or sigmoid, or None if it ends in neither."""
+        (output,) = self._outputs.outputs
+        if head.cut(output, self.width) is not None:
+            return lambda x: head.cut(self.forward(x), self.width)
+        if head.producer(output).type not in CALLS:
+            return None
+        # The head is inside a nested function, as in a SavedModel.
+        with explained("Cannot read the model's graph", "Pass a Keras model or return logits."):
+            frozen = freeze(self._outputs)
+        self._graph = frozen.graph
+        source = head.cut(frozen.outputs[0], self.width)
+        return None if source is None else frozen.prune(frozen.inputs[0], source)
+
+    def _gives_probabilities(self, outputs: NDArray[np.float32]) -> bool:
+        if self.width > 1:
+            totals = outputs.reshape(-1, self.width).sum(axis=1)
+            return bool(outputs.min() >= 0 and np.allclose(totals, 1, atol=1e-3))
+        # A raw score leaves [0, 1] on extreme input; a probability cannot.
+        far = [self._outputs(self.probe * factor + factor) for factor in (-1e4, 1e4)]
+        return not any(np.any(values < 0) or np.any(values > 1) for values in (outputs, *far))
+
+    def _probe_batch(self, size: int) -> tf.Tensor:
+        return tf.constant(np.resize(self.probe, (size, *self.probe.shape[1:])))
+
+    def _spec(self, size: int | None) -> tf.TensorSpec:
+        return tf.TensorSpec((size, *self.probe.shape[1:]))
+
+    def _trace(self, function: Function, size: int | None) -> Any:
+        return tf.function(function, autograph=False).get_concrete_function(self._spec(size))
+
+
+def _with_gradient(function: Function) -> Callable[[tf.Tensor], tuple[tf.Tensor, Any]]:
+    """Logits, and the gradient of a fixed mixture of them."""
+
+    def both(x: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            logits = function(x)
+        mixture = np.random.default_rng(0).normal(size=(x.shape[0], logits.shape[1]))
+        return logits, tape.gradient(logits, x, tf.constant(mixture, tf.float32))
+
+    return both
+
+
+def _in_batches(function: Function, rows: NDArray[np.float32], size: int) -> NDArray[Any]:
+    """Call `function` on batches of exactly `size` rows, since each new size may recompile."""
+    batches = (rows[start : start + size] for start in range(0, len(rows), size))
+    outputs = [function(np.resize(batch, (size, *rows.shape[1:]))).numpy() for batch in batches]
+    return np.concatenate(outputs)[: len(rows)] if outputs else np.empty(0, np.float32)

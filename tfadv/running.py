@@ -1,0 +1,152 @@
+"""`tfadv.run`: one attack on rows in memory."""
+
+import dataclasses
+import math
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfadv import diagnosis
+from tfadv.attacks import PGD, Attack, named
+from tfadv.classifier import Classifier, wrap
+from tfadv.data.dataset import Dataset, Rows, pixel_range
+from tfadv.data.labels import check_range, read_labels
+from tfadv.encoding import Encoding
+from tfadv.engine.job import Job, Shard, lanes
+from tfadv.errors import InputError
+from tfadv.result import Result
+from tfadv.threat import Threat
+
+_SHARD_VALUES = 2**21  # A shard's working arrays take about 100 bytes for each value.
+
+
+def run(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    attack: Attack | str = PGD(),  # noqa: B008 (an attack is frozen)
+    threat: Threat,
+    target: Any = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    early_stop: bool = True,
+) -> Result:
+    """Attack every row, and report the model's own verdict on each example.
+
+    Args:
+        model: A `Classifier`, or anything that one can be made from.
+        x: The rows, a `tfadv.data` data set, or a `tf.data.Dataset` of (x, y), which is read once.
+        y: Labels as indices, one-hot rows or names. Without any, the model's predictions.
+        attack: An attack, or its name.
+        threat: What may change.
+        target: The class to reach, for all rows or for each.
+        seed: Random draws depend on this and on the row's number alone.
+        batch_size: Rows in each batch. The default suits the model and the machine.
+        early_stop: Stop each row at its first success, and leave wrong rows as they are.
+
+    >>> import tfadv
+    >>> x = np.float32([[0.2, 0.0], [2.0, 0.0]])
+    >>> run(lambda x: x, x, [0, 0], attack=tfadv.FGSM(), threat=Threat("linf", 0.5)).success
+    array([ True, False])
+    """
+    classifier = wrap(model)
+    data = Dataset.of(x, y, classifier.classes).labelled_as(classifier.classes)
+    encoding = classifier.encoding
+    if encoding is not None and data.columns is not None:
+        encoding = encoding.matched(data)
+    job = prepare(classifier, data, encoding, seed, batch_size, early_stop)
+    threat = dataclasses.replace(threat, bounds=threat.bounds or classifier.bounds)
+    check_budget(threat, data.x[:256], job.encoding)
+    targets = read_targets(target, len(data), classifier.classes or data.classes, job)
+    attack = named(attack) if isinstance(attack, str) else attack
+
+    parts = []
+    for rows in shards(data.x, np.arange(len(data))):
+        own = threat.select(rows, len(data), len(data.x.shape))
+        parts.append(job.attack(read_shard(job, data, rows, targets), attack, own))
+    result = Result.concatenate(parts)
+    for message in diagnosis.concerns(result, job.network.classes):
+        warnings.warn(message, stacklevel=2)
+    return result
+
+
+def prepare(
+    classifier: Classifier,
+    data: Dataset,
+    encoding: Encoding | None,
+    seed: int,
+    batch_size: int | None,
+    early_stop: bool = True,
+    rows: NDArray[np.intp] | None = None,
+) -> Job:
+    """Trace the model for the data, and check that the two belong together."""
+    if not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**63):
+        raise InputError(f"Expected a seed from 0 to 2**63 - 1, received {seed!r}.")
+    if batch_size is not None and batch_size < 1:
+        raise InputError(f"Expected a batch size of at least 1, received {batch_size}.")
+    rows = np.arange(len(data)) if rows is None else rows
+    sample = data.x[rows[:8]]
+    encoding = encoding or classifier.encoding_for(sample)
+    _check_finite(encoding, sample, rows, data.source)
+    network = classifier.network(encoding, encoding.encode(sample))
+    if data.y is not None:
+        check_range(data.y[rows], network.classes, f"labels of {data.source}")
+    size = network.batch_size(-(-len(rows) // lanes()))
+    if batch_size is not None:  # No larger than the next power of two above the rows.
+        size = min(batch_size, 1 << (len(rows) - 1).bit_length())
+    return Job(network, encoding, size, seed, early_stop, classifier.bfloat16)
+
+
+def shards(x: Rows, rows: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+    """Split row numbers into equal groups that each fit in memory."""
+    most = max(_SHARD_VALUES // math.prod(x.shape[1:]), 16)
+    return np.array_split(rows, -(-len(rows) // most))
+
+
+def read_shard(
+    job: Job, data: Dataset, rows: NDArray[np.intp], targets: NDArray[np.int64] | None
+) -> Shard:
+    x = data.x[rows]
+    _check_finite(job.encoding, x, rows, data.source)
+    target = None if targets is None else targets[rows]
+    if data.y is not None:
+        return Shard(x, data.y[rows], rows, target)
+    clean = job.predict(x)
+    return Shard(x, clean, rows, target, clean)
+
+
+def read_targets(
+    target: Any, rows: int, classes: tuple[str, ...] | None, job: Job
+) -> NDArray[np.int64] | None:
+    """A target for each of `rows` rows, from one class or from a class a row."""
+    if target is None:
+        return None
+    given = np.atleast_1d(target)
+    if given.dtype.kind in "US" and classes is None:
+        raise InputError("The target is a name, but the classes have none; give its number.")
+    targets, _ = read_labels(given, classes, "the targets")
+    if len(targets) not in (1, rows):
+        raise InputError(f"Expected 1 target or {rows}, received {len(targets)}.")
+    check_range(targets, job.network.classes, "targets")
+    return np.broadcast_to(targets, rows)
+
+
+def check_budget(threat: Threat, sample: NDArray[Any], encoding: Encoding) -> None:
+    """Refuse a budget in the wrong units, where the data's range is known."""
+    pixels = pixel_range(sample)
+    if (bounds := threat.bounds or pixels) is not None:
+        span = float(np.max(np.subtract(bounds[1], bounds[0], dtype=float)))
+        threat.check_budget(span, grey_levels=bool(encoding.limits()) or pixels == (0, 255))
+    elif encoding.limits():
+        threat.check_budget(math.inf, grey_levels=True)
+
+
+def _check_finite(encoding: Encoding, x: NDArray[Any], rows: NDArray[np.intp], source: str) -> None:
+    if x.dtype.kind in "fc" and not np.isfinite(x).all():
+        bad = ~np.isfinite(encoding.values(x)).reshape(len(x), -1).all(axis=1)
+        if bad.any():
+            raise InputError(f"Row {rows[bad.argmax()]} of {source} holds NaN or infinity.")

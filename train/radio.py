@@ -1,0 +1,104 @@
+"""Train the GC-BIM paper's CNN or ResNet on generated or real radio frames."""
+
+import math
+from pathlib import Path
+from typing import Literal
+
+import cyclopts
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+import tfadv
+
+NETWORKS = {"cnn": tfadv.models.radio_cnn, "resnet": tfadv.models.radio_resnet}
+
+
+class Batches(keras.utils.PyDataset):
+    """Shuffled batches, read as needed. Each frame is turned by a fresh carrier phase."""
+
+    def __init__(self, data: tfadv.data.Dataset, rows: NDArray[np.intp], size: int, seed: int):
+        super().__init__()
+        self.data, self.rows, self.size = data, rows, size
+        self.rng = np.random.default_rng(seed)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rows) / self.size)
+
+    def __getitem__(self, index: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        assert self.data.y is not None
+        rows = np.sort(self.rows[index * self.size :][: self.size])
+        frames = np.ascontiguousarray(self.data.x[rows], np.float32).view(np.complex64)
+        turn = np.exp(2j * np.pi * self.rng.random((len(rows), 1, 1))).astype(np.complex64)
+        return (frames * turn).view(np.float32), self.data.y[rows]
+
+    def on_epoch_end(self) -> None:
+        self.rows = self.rng.permutation(self.rows)
+
+
+def main(
+    out: Path,
+    *,
+    network: Literal["cnn", "resnet"] = "cnn",
+    data: Path | None = None,
+    rows: int = 240_000,
+    min_snr: float = 20,
+    epochs: int = 6,
+    batch_size: int = 64,
+    bfloat16: bool = False,
+    seed: int = 1,
+) -> None:
+    """Train on 70% of the frames, and score on the other 30%. Run it again to resume.
+
+    Args:
+        out: The .keras file to write. It holds the class names and the split.
+        network: Which of the paper's models to train.
+        data: A labelled radio data set. Without one, frames are generated.
+        rows: How many frames to generate.
+        min_snr: Use frames at this SNR in dB and above.
+        epochs: Passes over the training frames.
+        batch_size: Frames a step.
+        bfloat16: Train in mixed precision, which is faster on recent CPUs. Saves float32.
+        seed: Fixes the generated frames, the split and the first weights.
+    """
+    if out.exists() or out.suffix != ".keras":
+        raise SystemExit(f"Expected the name of a new .keras file, received {out}.")
+    if data is None:
+        frames = tfadv.data.generate_radio(rows, np.arange(min_snr, 31, 2), seed)
+    else:
+        frames = tfadv.data.load(data)
+    if frames.y is None or frames.x.shape[2:] != (2,):
+        raise SystemExit(f"Expected labelled frames of (samples, 2), received {frames.x.shape}.")
+    order = np.random.default_rng(seed).permutation(len(frames))
+    if frames.snr is not None:
+        order = order[frames.snr[order] >= min_snr]
+    train, test = np.split(order, [round(0.7 * len(order))])
+    split = tfadv.models.Split.of(frames, train)
+    batches = Batches(frames, train, batch_size, seed)
+    shape = len(frames.classes) if frames.classes else int(frames.y.max()) + 1, frames.x.shape[1]
+
+    keras.utils.set_random_seed(seed)
+    saved = NETWORKS[network](*shape)
+    keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
+    model = NETWORKS[network](*shape)
+    steps = epochs * len(batches)
+    rate = keras.optimizers.schedules.CosineDecay(
+        0.0, steps - steps // 50, warmup_target=1.5e-3, warmup_steps=steps // 50
+    )
+    model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["acc"])
+    # A checkpoint's name holds the settings, so that only the same run resumes from it.
+    run = f"{network}-{split.fingerprint[:8]}-{seed}-{min_snr:g}-{epochs}-{batch_size}"
+    checkpoints = keras.callbacks.BackupAndRestore(f"{out}.{run}.checkpoint")
+    model.fit(batches, epochs=epochs, callbacks=[checkpoints], verbose=2)
+
+    saved.set_weights(model.get_weights())
+    tfadv.models.save(saved, out, classes=frames.classes, split=split)
+    test = np.sort(test)
+    parts = np.array_split(test, math.ceil(len(test) / 128))
+    predicted = np.concatenate([saved.predict_on_batch(frames.x[p]).argmax(1) for p in parts])
+    accuracy = np.mean(predicted == frames.y[test])
+    print(f"{out}: {accuracy:.2%} right on {len(test):,} held-out rows of {frames.source}")
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
