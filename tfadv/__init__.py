@@ -10,20 +10,20 @@ from tfadv.errors import InputError
 from tfadv.startup import import_tensorflow
 
 if TYPE_CHECKING:
-    from tfadv import attacks, data, figures, metrics, models
+    from tfadv import attacks, data, figures, metrics, models, radio
     from tfadv.attacks import BIM, FGSM, PGD, Noise
     from tfadv.classifier import Classifier
     from tfadv.encoding import Encoding, TableEncoding
     from tfadv.evaluation import evaluate
     from tfadv.result import Result
-    from tfadv.running import run
+    from tfadv.running import run, sweep
     from tfadv.threat import Threat
 
 __version__ = "0.1.0"
 __all__ = [
     *("BIM", "FGSM", "PGD", "Noise"),
     *("Classifier", "Encoding", "InputError", "Result", "TableEncoding", "Threat"),
-    *("attacks", "data", "evaluate", "figures", "metrics", "models", "run"),
+    *("attacks", "data", "evaluate", "figures", "metrics", "models", "radio", "run", "sweep"),
 ]
 
 _HOMES = {
@@ -32,10 +32,10 @@ _HOMES = {
     "encoding": ("Encoding", "TableEncoding"),
     "evaluation": ("evaluate",),
     "result": ("Result",),
-    "running": ("run",),
+    "running": ("run", "sweep"),
     "threat": ("Threat",),
 }
-_WITHOUT_TENSORFLOW = ("data", "figures", "metrics", "result", "threat")
+_WITHOUT_TENSORFLOW = ("data", "figures", "metrics", "radio", "result", "threat")
 
 
 def __getattr__(name: str) -> Any:

@@ -134,7 +134,9 @@ class Network:
                 return False
             # A ReLU at zero may fall either way, so gradients get more room than logits.
             room = 1e-4 if want is expected[0] else 2e-2
-            if not np.linalg.norm(np.float64(got - want)) <= room * np.linalg.norm(np.float64(want)):
+            if not np.linalg.norm(np.float64(got - want)) <= room * np.linalg.norm(
+                np.float64(want)
+            ):
                 return False
         return True
 

@@ -141,6 +141,15 @@ class Result(Verdicts):
         result.success[:] = result.fooled(prediction)
         return result
 
+    def within(self, eps: Any) -> Self:
+        """The result at a budget: rows whose example is farther away are left as they were."""
+        near = self.distance <= (np.inf if eps is None else eps)
+        result = self.unattacked(self.original, self.y, self.target, self.clean_prediction)
+        result.put(near, self[near])
+        return dataclasses.replace(
+            result, masked=self.masked, steps=self.steps, seconds=self.seconds
+        )
+
     def verdicts(self) -> Verdicts:
         return Verdicts(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Verdicts)})
 

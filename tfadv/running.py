@@ -1,9 +1,11 @@
 """`tfadv.run`: one attack on rows in memory."""
 
 import dataclasses
+import itertools
 import math
 import numbers
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from tfadv import diagnosis
 from tfadv.attacks import PGD, Attack, named
 from tfadv.classifier import Classifier, wrap
 from tfadv.data.dataset import Dataset, Rows, pixel_range
-from tfadv.data.labels import check_range, read_labels
+from tfadv.data.labels import check_range, class_numbers, positions, read_labels
 from tfadv.encoding import Encoding
 from tfadv.engine.job import Job, Shard, lanes
 from tfadv.errors import InputError
@@ -53,25 +55,66 @@ def run(
     >>> run(lambda x: x, x, [0, 0], attack=tfadv.FGSM(), threat=Threat("linf", 0.5)).success
     array([ True, False])
     """
+    (result,) = _run(model, x, y, attack, [threat], target, seed, batch_size, early_stop)
+    return result
+
+
+def sweep(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    attack: Attack | str = PGD(),  # noqa: B008
+    threat: Threat,
+    budgets: Sequence[Any],
+    target: Any = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> list[Result]:
+    """`run` at several rising `budgets`, which take the place of the threat's own.
+
+    A row that falls keeps its example at every larger budget, and is not attacked again.
+    """
+    threats = [dataclasses.replace(threat, eps=eps) for eps in budgets]
+    if not threats or any(np.any(a.eps > b.eps) for a, b in itertools.pairwise(threats)):
+        raise InputError(f"Expected budgets in rising order, received {budgets}.")
+    return _run(model, x, y, attack, threats, target, seed, batch_size, True)
+
+
+def _run(
+    model: Any,
+    x: Any,
+    y: Any,
+    attack: Attack | str,
+    threats: list[Threat],
+    target: Any,
+    seed: int,
+    batch_size: int | None,
+    early_stop: bool,
+) -> list[Result]:
     classifier = wrap(model)
-    data = Dataset.of(x, y, classifier.classes).labelled_as(classifier.classes)
+    given = Dataset.of(x, y, classifier.classes)
+    data = given.labelled_as(classifier.classes)
+    if given.y is not None and given.classes and classifier.classes:
+        positions([given.classes[i] for i in np.unique(given.y)], classifier.classes, data.source)
     encoding = classifier.encoding
     if encoding is not None and data.columns is not None:
         encoding = encoding.matched(data)
     job = prepare(classifier, data, encoding, seed, batch_size, early_stop)
-    threat = dataclasses.replace(threat, bounds=threat.bounds or classifier.bounds)
-    check_budget(threat, data.x[:256], job.encoding)
+    threats = [dataclasses.replace(t, bounds=t.bounds or classifier.bounds) for t in threats]
+    for threat in threats:
+        check_budget(threat, data.x[:64], job.encoding)
     targets = read_targets(target, len(data), classifier.classes or data.classes, job)
     attack = named(attack) if isinstance(attack, str) else attack
 
     parts = []
     for rows in shards(data.x, np.arange(len(data))):
-        own = threat.select(rows, len(data), len(data.x.shape))
-        parts.append(job.attack(read_shard(job, data, rows, targets), attack, own))
-    result = Result.concatenate(parts)
-    for message in diagnosis.concerns(result, job.network.classes):
-        warnings.warn(message, stacklevel=2)
-    return result
+        own = [threat.select(rows, len(data), len(data.x.shape)) for threat in threats]
+        parts.append(list(job.sweep(read_shard(job, data, rows, targets), attack, own)))
+    results = [Result.concatenate(each) for each in zip(*parts, strict=True)]
+    for message in diagnosis.concerns(results[-1], job.network.classes):
+        warnings.warn(message, stacklevel=3)
+    return results
 
 
 def prepare(
@@ -93,6 +136,11 @@ def prepare(
     encoding = encoding or classifier.encoding_for(sample)
     _check_finite(encoding, sample, rows, data.source)
     network = classifier.network(encoding, encoding.encode(sample))
+    if data.y is not None and data.classes and len(data.classes) != network.classes:
+        raise InputError(
+            f"{data.source} names {len(data.classes)} classes and the model has {network.classes}; "
+            "give the model's class names in order (--classes), so that they can be matched."
+        )
     if data.y is not None:
         check_range(data.y[rows], network.classes, f"labels of {data.source}")
     size = network.batch_size(-(-len(rows) // lanes()))
@@ -126,8 +174,8 @@ def read_targets(
     if target is None:
         return None
     given = np.atleast_1d(target)
-    if given.dtype.kind in "US" and classes is None:
-        raise InputError("The target is a name, but the classes have none; give its number.")
+    if given.dtype.kind == "U":
+        given = class_numbers(given.tolist(), classes)
     targets, _ = read_labels(given, classes, "the targets")
     if len(targets) not in (1, rows):
         raise InputError(f"Expected 1 target or {rows}, received {len(targets)}.")

@@ -1,6 +1,6 @@
 """Call the user's own `file.py:function`."""
 
-import runpy
+import importlib.util
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,23 @@ def is_reference(source: object) -> bool:
     return isinstance(source, str | Path) and ".py:" in str(source)
 
 
-def call(reference: str | Path) -> Any:
-    """Run the file, with its folder importable as under `python file.py`, and call the function."""
+def find(reference: str | Path) -> Any:
+    """Run the file, with its folder importable as under `python file.py`; return the function."""
+    if not is_reference(reference):
+        raise InputError(f"Expected file.py:function, received {reference}.")
     file, _, name = str(reference).rpartition(":")
     import_tensorflow()
     if (folder := str(Path(file).resolve().parent)) not in sys.path:
         sys.path.append(folder)
+    spec: Any = importlib.util.spec_from_file_location(f"_user_{Path(file).stem}", file)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with explained(f"{file} failed"):
+        spec.loader.exec_module(module)
+    if not callable(getattr(module, name, None)):
+        raise InputError(f"{file} defines no function named {name!r}.")
+    return getattr(module, name)
+
+
+def call(reference: str | Path) -> Any:
     with explained(f"{reference} failed"):
-        namespace = runpy.run_path(file)
-        if not callable(namespace.get(name)):
-            raise InputError(f"{file} defines no function named {name!r}.")
-        return namespace[name]()
+        return find(reference)()

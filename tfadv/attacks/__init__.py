@@ -9,9 +9,7 @@ from tfadv.errors import InputError
 
 __all__ = ["BIM", "FGSM", "PGD", "Attack", "Noise", "Recipe", "Seen", "State", "Task"]
 
-ATTACKS: dict[str, type[Attack]] = {
-    kind.__name__.lower(): kind for kind in (Noise, FGSM, BIM, PGD)
-}
+ATTACKS: dict[str, type[Attack]] = {kind.__name__.lower(): kind for kind in (Noise, FGSM, BIM, PGD)}
 
 
 def named(name: str, **settings: object) -> Attack:

@@ -1,2 +1,13 @@
-from tfadv.data.dataset import Dataset
+"""Data sets: readers, writers and generators. None of them imports TensorFlow."""
+
+from tfadv.data.dataset import Column, Dataset
 from tfadv.data.generator import generate_radio
+from tfadv.data.idx import read_idx, write_idx
+from tfadv.data.loading import load
+from tfadv.data.selection import select
+from tfadv.data.table_writer import write_table
+
+__all__ = [
+    *("Column", "Dataset", "generate_radio", "load"),
+    *("read_idx", "select", "write_idx", "write_table"),
+]

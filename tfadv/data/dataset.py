@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfadv.data.labels import positions, read_labels
+from tfadv.data.labels import check_range, find, read_labels
 from tfadv.errors import InputError, explained
 
 
@@ -25,8 +25,10 @@ class LazyRows:
 
     def __getitem__(self, rows: Any, /) -> NDArray[Any]:
         if isinstance(rows, tuple):
-            return self[rows[0]][(slice(None),) * np.ndim(np.arange(len(self))[rows[0]]) + rows[1:]]
-        wanted = np.arange(len(self))[rows] if isinstance(rows, slice) else _numbers(rows, len(self))
+            return self[rows[0]][rows[1:] if np.isscalar(rows[0]) else (slice(None), *rows[1:])]
+        wanted = (
+            np.arange(len(self))[rows] if isinstance(rows, slice) else _numbers(rows, len(self))
+        )
         if not wanted.size:
             return np.empty((0, *self.shape[1:]), self.dtype)
         unique, order = np.unique(wanted, return_inverse=True)
@@ -48,6 +50,10 @@ class Column:
     values: tuple[str, ...] | None = None
     integer: bool = False
 
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Column":
+        return cls(stored["name"], stored["values"] and tuple(stored["values"]), stored["integer"])
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Dataset:
@@ -57,6 +63,7 @@ class Dataset:
         x: The rows as the user stores them. A table is float64, with NaN for a missing cell.
         y: An integer label a row, or None where the data has no labels.
         classes: The name of each label, where known.
+        free_labels: Whether the names are free text, which means nothing without a model's own.
         snr: Each radio frame's signal-to-noise ratio in dB, where known.
         samples_per_symbol: 1 where `snr` is per sample; otherwise `snr` is Es/N0 at this rate.
         columns: A table's features; None for signals and images.
@@ -70,6 +77,7 @@ class Dataset:
     x: Rows
     y: NDArray[np.int64] | None = None
     classes: tuple[str, ...] | None = None
+    free_labels: bool = False
     snr: NDArray[np.float32] | None = None
     samples_per_symbol: int = 1
     columns: tuple[Column, ...] | None = None
@@ -110,15 +118,25 @@ class Dataset:
         y, classes = read_labels(y, classes, source)
         return cls(x=x, y=y, classes=classes, source=source)
 
+    def take(self, rows: NDArray[np.intp]) -> "Dataset":
+        """The data set of these rows, in memory."""
+        return dataclasses.replace(
+            self,
+            x=self.x[rows],
+            y=None if self.y is None else self.y[rows],
+            snr=None if self.snr is None else self.snr[rows],
+            aside={name: cells[rows] for name, cells in self.aside.items()},
+        )
+
     def labelled_as(self, classes: tuple[str, ...] | None) -> "Dataset":
-        """The same rows, with the labels matched by name to a model's classes."""
+        """The same rows, with the labels matched by name to a model's classes.
+
+        A row of a class that the model lacks gets the label -1.
+        """
         if classes is None or self.classes is None or self.y is None:
             return dataclasses.replace(self, classes=classes or self.classes)
-        present, codes = np.unique(self.y, return_inverse=True)
-        if present[0] < 0 or present[-1] >= len(self.classes):
-            return self  # Refused later, with the likely cause.
-        numbers = positions([self.classes[i] for i in present], classes, self.source)
-        return dataclasses.replace(self, y=numbers[codes], classes=classes)
+        check_range(self.y, len(self.classes), f"labels of {self.source}")
+        return dataclasses.replace(self, y=find(self.classes, classes)[self.y], classes=classes)
 
     def fingerprint(self) -> str:
         """Recognise this data set again from its shape and 256 rows, without reading it all."""

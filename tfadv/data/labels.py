@@ -27,7 +27,9 @@ def read_labels(
         return positions(found.tolist(), names, source)[codes], names
     if y.ndim == 2 and y.dtype.kind in "fiub":
         if y.min(initial=0) < 0 or not np.allclose(y.sum(axis=1), 1, atol=1e-3):
-            raise InputError(f"The labels of {source} have {y.shape[1]} columns but are not one-hot.")
+            raise InputError(
+                f"The labels of {source} have {y.shape[1]} columns but are not one-hot."
+            )
         y = y.argmax(axis=1)
     if y.ndim != 1 or y.dtype.kind not in "fiub":
         raise InputError(f"Expected one label a row in {source}, received the shape {y.shape}.")
@@ -36,14 +38,36 @@ def read_labels(
     return y.astype(np.int64), names
 
 
-def positions(names: Sequence[str], classes: Sequence[str], source: str) -> NDArray[np.int64]:
-    """Where each name stands in `classes`. Letter case counts only where it tells two apart."""
+def find(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
+    """Where each name stands in `classes`, or -1. Case counts only where it tells two apart."""
     folded = {name.casefold(): i for i, name in enumerate(classes)}
     exact = {name: i for i, name in enumerate(classes)}
-    found = [exact.get(name, folded.get(name.casefold(), -1)) for name in names]
+    return np.array([exact.get(name, folded.get(name.casefold(), -1)) for name in names], np.int64)
+
+
+def positions(
+    names: Sequence[str], classes: Sequence[str], source: str, kind: str = "classes"
+) -> NDArray[np.int64]:
+    """Where each name stands in `classes`, which must hold them all."""
+    found = find(names, classes)
     if unknown := [name for name, i in zip(names, found, strict=True) if i < 0]:
-        raise InputError(f"{listed(unknown)} in {source} is not among the classes {listed(classes)}.")
-    return np.array(found, np.int64)
+        raise InputError(
+            f"{listed(unknown)} in {source} is not among the {kind} {listed(classes)}."
+        )
+    return found
+
+
+def class_numbers(wanted: Sequence[str | int], classes: Sequence[str] | None) -> NDArray[np.int64]:
+    """The classes that a user means by these names or numbers."""
+
+    def number(name: str | int) -> int:
+        if not isinstance(name, str) or (name.isdigit() and name not in (classes or ())):
+            return int(name)
+        if classes is None:
+            raise InputError(f"The classes have no names, so give a number in place of {name!r}.")
+        return int(positions([name], classes, "the options")[0])
+
+    return np.array([number(name) for name in wanted], np.int64)
 
 
 def check_range(y: NDArray[np.int64], count: int, what: str) -> None:
@@ -52,6 +76,5 @@ def check_range(y: NDArray[np.int64], count: int, what: str) -> None:
     if low < 0 or high >= count:
         hint = " They seem to count from 1; subtract 1." if low >= 1 and high == count else ""
         raise InputError(
-            f"The {what} run from {low} to {high}, but the model's classes are 0 to {count - 1}."
-            + hint
+            f"The {what} run from {low} to {high}, but the classes are 0 to {count - 1}." + hint
         )

@@ -47,7 +47,12 @@ class TableEncoding(Encoding):
 
     @classmethod
     def fit(
-        cls, data: Dataset, rows: Any = slice(None), *, scaling: Scaling = "log", image: bool = False
+        cls,
+        data: Dataset,
+        rows: Any = slice(None),
+        *,
+        scaling: Scaling = "log",
+        image: bool = False,
     ) -> "TableEncoding":
         """Fit to the training `rows` of a table. A missing number becomes the column's median.
 
@@ -82,7 +87,7 @@ class TableEncoding(Encoding):
         raise InputError(
             f"The model takes rows of shape {shape}, but {data.source} has {len(plain)} feature "
             f"columns ({len(one_hot)} cells as one-hot). Save the model with its encoding, or "
-            "prepare the rows in file.py:function."
+            "prepare the rows in file.py:function. If one column is the class, name it with --label."
         )
 
     def matched(self, data: Dataset) -> "TableEncoding":
@@ -105,8 +110,7 @@ class TableEncoding(Encoding):
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "TableEncoding":
         def feature(column: dict[str, Any], **scaling: float) -> Feature:
-            values = column["values"] and tuple(column["values"])
-            return Feature(Column(**{**column, "values": values}), **scaling)
+            return Feature(Column.from_dict(column), **scaling)
 
         features = tuple(feature(**entry) for entry in stored["features"])
         return cls(features, tuple(map(tuple, stored["cells"])), tuple(stored["shape"]))

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import threading
 import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,14 @@ def lanes() -> int:
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, 8)
+
+
+def check_pairing(attack: Attack, threat: Threat) -> None:
+    if threat.norm not in attack.norms:
+        name, norms = type(attack).__name__, " or ".join(attack.norms)
+        raise InputError(f"{name} works under {norms}, but the norm is {threat.norm}.")
+    if threat.eps is None and not attack.minimises:
+        raise InputError(f"{type(attack).__name__} needs a budget: Threat({threat.norm!r}, eps).")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,13 +69,33 @@ class Job:
     def predict(self, x: NDArray[Any]) -> NDArray[np.int64]:
         return self.network.predict(self.encoding.encode(x).astype(np.float32), self.size)
 
+    def sweep(self, shard: Shard, attack: Attack, threats: Sequence[Threat]) -> Iterator[Result]:
+        """A result for each threat, in order of rising budget.
+
+        An example within one budget is within the next, so only rows that still stand go on. A
+        minimum-norm attack runs once, and each budget keeps the examples that fit it.
+        """
+        if attack.minimises and len(threats) > 1:
+            found = self.attack(shard, attack, dataclasses.replace(threats[0], eps=None))
+            yield from (found.within(threat.eps) for threat in threats)
+            return
+        result = self.attack(shard, attack, threats[0])
+        yield result
+        shard = dataclasses.replace(shard, clean=result.clean_prediction)
+        for threat in threats[1:]:
+            rows = np.flatnonzero(~result.success) if self.early_stop else np.arange(len(result))
+            result = dataclasses.replace(result[np.arange(len(result))], seconds=0.0)
+            if len(rows):
+                part = self.attack(
+                    shard[rows], attack, threat.select(rows, len(result), shard.x.ndim)
+                )
+                result.put(rows, part)
+                result = dataclasses.replace(result, seconds=part.seconds)
+            yield result
+
     def attack(self, shard: Shard, attack: Attack, threat: Threat) -> Result:
         """Deal the shard's rows out to the lanes, and put their results back in order."""
-        if threat.norm not in attack.norms:
-            name, norms = type(attack).__name__, " or ".join(attack.norms)
-            raise InputError(f"{name} works under {norms}, but the norm is {threat.norm}.")
-        if threat.eps is None and not attack.minimises:
-            raise InputError(f"{type(attack).__name__} needs a budget: Threat({threat.norm!r}, eps).")
+        check_pairing(attack, threat)
         began, total = time.perf_counter(), len(shard.x)
         count = min(lanes(), -(-total // self.size))
         hands = [slice(lane, None, count) for lane in range(count)]
@@ -100,7 +129,9 @@ class _Lane:
         if clean is None:
             clean = job.network.predict(self.rows.limits.origin, job.size)
         if np.any(clean < 0):
-            raise InputError(f"The model returns NaN for the clean row {shard.index[clean < 0][0]}.")
+            raise InputError(
+                f"The model returns NaN for the clean row {shard.index[clean < 0][0]}."
+            )
         self.result = Result.unattacked(shard.x, shard.y, shard.target, clean)
 
     def run(self, logits: Logits) -> Result:

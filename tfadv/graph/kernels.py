@@ -68,7 +68,9 @@ def _affine(x: tf.Tensor, scale: Any, shift: Any) -> tf.Tensor:
 def _dense(x: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:
     @tf.custom_gradient
     def layer(x: tf.Tensor) -> Any:
-        return tf.nn.bias_add(x @ _like(x, kernel), _like(x, bias)), lambda g: g @ _like(g, kernel.T)
+        return tf.nn.bias_add(
+            x @ _like(x, kernel), _like(x, bias)
+        ), lambda g: g @ _like(g, kernel.T)
 
     return layer(x)
 

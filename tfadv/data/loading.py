@@ -1,0 +1,94 @@
+"""Open any supported data set, by its file name."""
+
+import dataclasses
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfadv import usercode
+from tfadv.data import table
+from tfadv.data.dataset import Dataset
+from tfadv.data.idx import ROWS_FILE
+from tfadv.errors import InputError, explained
+
+# Readers are imported on use, since some of their libraries are slow to load.
+_TABLES = {".arff": "arff_file.read_arff", ".csv": "csv_file.read_csv", ".tsv": "csv_file.read_csv"}
+_WHOLE_SETS = {
+    ".npz": "npz.read_npz",
+    ".h5": "radioml.read_2018",
+    ".hdf5": "radioml.read_2018",
+    ".pkl": "radioml.read_2016",
+    ".dat": "radioml.read_2016",
+    ".idx": "idx.read_idx_set",
+}
+_RECORDINGS = (".sigmf-meta", ".sigmf-data", ".sigmf")
+
+Source = str | Path
+
+
+def load(
+    source: Source | Sequence[Source], *, label: str | None = None, frame: int = 1024
+) -> Dataset:
+    """Open a data set: a file, several files or a folder of them, or `file.py:function`.
+
+    Args:
+        source: `.npz`, ARFF, CSV, IDX, RadioML 2018 or 2016, or SigMF. Tables and recordings may
+            come in several files.
+        label: A table's class column, or "" for none. The default is a column called label,
+            class or target, or else the last one if it is nominal.
+        frame: The length of the frames that SigMF recordings are cut into.
+    """
+    sources = [source] if isinstance(source, str | Path) else list(source)
+    if len(sources) == 1 and usercode.is_reference(sources[0]):
+        return from_objects(usercode.call(sources[0]), str(sources[0]))
+    name = ", ".join(map(str, sources))
+    paths = list(dict.fromkeys(file for each in sources for file in _files(Path(each))))
+    kinds = set(map(_kind, paths))
+    if kinds <= set(_RECORDINGS):
+        return _reader("recordings.read_sigmf")(paths, frame, name)
+    if kinds <= set(_TABLES):
+        notes: list[str] = []
+        files = {str(path): _read(_TABLES, path, notes) for path in paths}
+        return table.assemble(table.join(files), label, name, notes)
+    if len(paths) > 1:
+        raise InputError(f"Only tables and SigMF recordings may come in several files: {name}.")
+    return _read(_WHOLE_SETS, paths[0])
+
+
+def from_objects(given: Any, source: str = "the data") -> Dataset:
+    """A data set from x, (x, y), a dict of them, a `tf.data.Dataset` or a data set."""
+    if isinstance(given, dict) and "x" in given:
+        data = Dataset.of(given["x"], given.get("y"), given.get("classes"), source)
+        return dataclasses.replace(data, snr=given.get("snr"))
+    x, y = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+    return Dataset.of(x, y, source=source)
+
+
+def _kind(path: Path) -> str:
+    return ".idx" if ROWS_FILE.fullmatch(path.name) else path.suffix.lower()
+
+
+def _files(path: Path) -> list[Path]:
+    known = {*_TABLES, *_WHOLE_SETS, *_RECORDINGS}
+    if not path.exists():
+        raise InputError(f"There is no data at {path}.")
+    inside = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+    files = [file for file in inside if _kind(file) in known]
+    if not files:
+        raise InputError(
+            f"Expected .npz, .arff, .csv, IDX, RadioML, SigMF or file.py:function, received {path}."
+        )
+    if empty := [file for file in files if not file.stat().st_size]:
+        raise InputError(f"{empty[0]} is empty.")
+    return [f.with_suffix(".sigmf-meta") if f.suffix == ".sigmf-data" else f for f in files]
+
+
+def _reader(name: str) -> Any:
+    module, function = name.split(".")
+    return getattr(importlib.import_module(f"tfadv.data.{module}"), function)
+
+
+def _read(readers: dict[str, str], path: Path, *arguments: Any) -> Any:
+    with explained(f"Cannot read {path}"):
+        return _reader(readers[_kind(path)])(path, *arguments)

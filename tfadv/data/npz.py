@@ -1,0 +1,36 @@
+"""Read `.npz` data sets: `x`, and optionally `y`, `classes` and `snr`."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from tfadv.data.dataset import Dataset
+from tfadv.data.labels import read_labels
+from tfadv.errors import InputError, listed
+
+
+def read_npz(path: Path) -> Dataset:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is cut short or not an .npz file.")
+    with np.load(path, allow_pickle=False) as file:
+        keys = {key.casefold(): key for key in file.files}
+        if "x" not in keys:
+            raise InputError(f"Expected the arrays x and y in {path}, found {listed(file.files)}.")
+        if "y" not in keys and (stray := {"label", "labels", "target", "y_test"} & set(keys)):
+            raise InputError(f"{path} has {listed(stray)}; the labels' array must be named y.")
+        x, y, names, snr, rate = (
+            file[keys[key]] if key in keys else None
+            for key in ("x", "y", "classes", "snr", "samples_per_symbol")
+        )
+    classes = None if names is None else tuple(names.astype(str).tolist())
+    if y is not None:
+        y, classes = read_labels(y, classes, str(path))
+    return Dataset(
+        x=x,
+        y=y,
+        classes=classes,
+        snr=None if snr is None else snr.astype(np.float32).ravel(),
+        samples_per_symbol=1 if rate is None else int(rate),
+        source=str(path),
+    )

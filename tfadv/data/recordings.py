@@ -1,0 +1,94 @@
+"""Cut SigMF recordings into frames, labelled by their annotations."""
+
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sigmf
+from numpy.typing import NDArray
+
+from tfadv.data.dataset import Dataset, LazyRows
+from tfadv.data.labels import read_labels
+from tfadv.errors import InputError, explained
+
+Span = tuple[int, int, str]
+
+
+def read_sigmf(paths: Sequence[Path], length: int, source: str) -> Dataset:
+    """Frames of (length, 2), as recorded: nothing is retuned, filtered or resampled."""
+    recordings = [_open(path) for path in paths]
+    spans = [_spans(recording, path) for recording, path in zip(recordings, paths, strict=True)]
+    labelled, notes = any(spans), []
+    if not labelled:
+        spans = [[(0, recording.sample_count, "")] for recording in recordings]
+    elif bare := [path.name for path, own in zip(paths, spans, strict=True) if not own]:
+        notes.append(f"Left out for having no labelled annotation: {', '.join(bare)}.")
+    cut = [(i, *frame) for i, own in enumerate(spans) for frame in _frames(own, length)]
+    frames = [(i, start, label) for i, start, label, contested in cut if not contested]
+    if not frames:
+        raise InputError(f"{source} has no stretch of {length} samples under one label.")
+    if len(cut) > len(frames):
+        notes.append(
+            f"Frames left out for overlapping an annotation that is no longer and has another "
+            f"label: {len(cut) - len(frames):,}."
+        )
+
+    def read(rows: NDArray[np.intp]) -> NDArray[np.float32]:
+        samples = np.array(
+            [recordings[frames[r][0]].read_samples(frames[r][1], length) for r in rows]
+        )
+        return np.stack([samples.real, samples.imag], axis=-1).astype(np.float32)
+
+    y, classes = read_labels([f[2] for f in frames], None, source) if labelled else (None, None)
+    x = LazyRows((len(frames), length, 2), np.dtype(np.float32), read)
+    return Dataset(x=x, y=y, classes=classes, free_labels=True, source=source, notes=tuple(notes))
+
+
+def _open(path: Path) -> Any:
+    with explained(f"Cannot read {path}"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Those that matter become errors here.
+        recording = sigmf.fromfile(str(path))
+    if recording.data_file is None and recording.data_buffer is None:
+        raise InputError(f"{path} has no .sigmf-data file beside it.")
+    kind = recording.get_global_field("core:datatype")
+    if not kind.startswith("c") or recording.get_global_field("core:num_channels", 1) != 1:
+        raise InputError(f"Expected one channel of complex samples in {path}, received {kind}.")
+    return recording
+
+
+def _spans(recording: Any, path: Path) -> list[Span]:
+    """The labelled annotations. One with no count runs to the end of its capture."""
+    total, offset = recording.sample_count, recording.get_global_field("core:offset", 0)
+    captures = [capture["core:sample_start"] - offset for capture in recording.get_captures()]
+    spans = []
+    for annotation in recording.get_annotations():
+        start = annotation["core:sample_start"] - offset
+        stop = min([first for first in captures if first > start], default=total)
+        stop = start + annotation.get("core:sample_count", stop - start)
+        if start < 0 or stop > total:
+            raise InputError(
+                f"{path} is cut short: an annotation covers the samples {start:,} to {stop:,} "
+                f"of {total:,}."
+            )
+        if annotation.get("core:label"):
+            spans.append((start, stop, annotation["core:label"]))
+    return spans
+
+
+def _frames(spans: list[Span], length: int) -> Iterator[tuple[int, str, bool]]:
+    """Each frame's start and label, and whether another label has as good a claim to it.
+
+    Where annotations overlap, the shorter is the more specific: a burst wins over a carrier.
+    """
+    starts, stops, labels = (
+        np.array(column) for column in zip(*spans or [(0, 0, "")], strict=True)
+    )
+    for start, stop, label in dict.fromkeys(spans):
+        firsts = np.arange(start, stop - length + 1, length)
+        rivals = (labels != label) & (stops - starts <= stop - start) & (starts < stop)
+        rivals &= stops > start
+        overlap = (starts[rivals] < firsts[:, None] + length) & (stops[rivals] > firsts[:, None])
+        yield from zip(firsts.tolist(), itertools.repeat(label), overlap.any(axis=1).tolist())

@@ -1,0 +1,110 @@
+"""The run folder, which appears whole or not at all."""
+
+import contextlib
+import json
+import math
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfadv.errors import InputError, explained
+
+FORMAT = 1
+
+
+@contextlib.contextmanager
+def staged(out: Path, overwrite: bool = False, mark: str = "results.json") -> Iterator[Path]:
+    """A scratch folder whose contents become `out` if the block ends well.
+
+    `overwrite` replaces the files of an earlier run, known by its `mark`, and nothing else.
+    """
+
+    def check() -> None:
+        if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+            if not (out / mark).is_file():
+                raise InputError(f"{out} exists and holds no earlier run; choose a new folder.")
+            if not overwrite:
+                raise InputError(f"{out} holds an earlier run; choose a new folder or --overwrite.")
+
+    check()
+    with explained(f"Cannot write to {out}"):
+        parent = out.resolve().parent
+        parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=f".{out.resolve().name}.", dir=parent)
+    with scratch:
+        (folder := Path(scratch.name, "run")).mkdir()
+        yield folder
+        check()
+        if not out.exists():
+            folder.rename(out)
+            return
+        earlier = json.loads((out / mark).read_bytes()) if (out / mark).exists() else {}
+        (out / mark).unlink(missing_ok=True)
+        for path in out.rglob("*"):
+            if path.relative_to(out).as_posix() in earlier.get("files", ()):
+                path.unlink()
+        for path in sorted(_files(folder), key=lambda name: name == mark):
+            (out / path).parent.mkdir(exist_ok=True)
+            shutil.move(folder / path, out / path)
+
+
+def write_results(folder: Path, results: dict[str, Any]) -> None:
+    """Write `results.json` last, with a list of the run's other files."""
+    text = to_json({"format": FORMAT, **results, "files": _files(folder)})
+    (folder / "results.json").write_text(text + "\n")
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(plain(value), indent=1, allow_nan=False)
+
+
+def plain(value: Any) -> Any:
+    """`value` in JSON's own types. NaN and infinity become None."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _files(folder: Path) -> list[str]:
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+
+
+class ExampleFile:
+    """An `.npz` whose array `x` of `rows` rows is written a shard at a time."""
+
+    def __init__(self, path: Path, rows: int):
+        path.parent.mkdir(exist_ok=True)
+        self.archive, self.rows = zipfile.ZipFile(path, "w"), rows
+        self.member: Any = None
+
+    def append(self, x: NDArray[Any]) -> None:
+        if self.member is None:
+            self.member = self.archive.open("x.npy", "w", force_zip64=True)
+            header = {"descr": x.dtype.str, "fortran_order": False}
+            np.lib.format.write_array_header_1_0(
+                self.member, {**header, "shape": (self.rows, *x.shape[1:])}
+            )
+        self.member.write(x.tobytes())
+
+    def finish(self, arrays: dict[str, Any]) -> None:
+        self.member.close()
+        for name, array in arrays.items():
+            if array is not None:
+                with self.archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+        self.close()
+
+    def close(self) -> None:
+        if self.member is not None:
+            self.member.close()
+        self.archive.close()

@@ -1,0 +1,96 @@
+"""One attack at one budget: gather its shards' results, save its examples and sum it up."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfadv import metrics, radio
+from tfadv.attacks import Attack
+from tfadv.data import Dataset, select, write_table
+from tfadv.engine.job import Job
+from tfadv.evaluation.budgets import Plan, noise_power
+from tfadv.evaluation.folder import ExampleFile
+from tfadv.result import Result, Verdicts
+
+# SSIM and the simulated channel cost more than the attack, so they use a sample of the frames.
+_MEASURED_FRAMES = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What every series of a run shares."""
+
+    job: Job
+    data: Dataset
+    rows: NDArray[np.intp]
+    plan: Plan
+    folder: Path | None
+    benign: int | None
+
+
+class Series:
+    def __init__(self, context: Context, attack: Attack, eps: float, name: str):
+        self.context, self.attack, self.eps, self.name = context, attack, eps, name
+        self.parts: list[Verdicts] = []
+        self.measures: list[dict[str, NDArray[Any]]] = []
+        data, rows = context.data, context.rows
+        self.sample = select(data, rows, limit=_MEASURED_FRAMES, seed=context.job.seed)
+        self.path = context.folder and context.folder / "examples" / f"{name}.npz"
+        self.file = self.path and ExampleFile(self.path, len(rows))
+
+    def add(self, rows: NDArray[np.intp], result: Result) -> None:
+        data, job = self.context.data, self.context.job
+        if self.path and self.file:
+            self.file.append(result.adversarial)
+            if data.columns is not None:
+                suffix = ".arff" if data.source.lower().endswith(".arff") else ".csv"
+                table = dataclasses.replace(data.take(rows), x=result.adversarial)
+                write_table(self.path.with_suffix(suffix), table, append=bool(self.parts))
+        self.parts.append(result.verdicts())
+        fell = result.attacked & result.success & np.isin(rows, self.sample)
+        if radio.is_frames(result.original) and fell.any():
+            noise = noise_power(data, rows[fell], result.original[fell])
+            seed = job.seed + len(self.parts)
+            self.measures.append(radio.measure(result[fell], job.predict, noise, seed))
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()
+
+    def finish(self) -> tuple[Verdicts, dict[str, Any]]:
+        """All rows' verdicts, and their entry in `results.json`."""
+        data, rows, plan = self.context.data, self.context.rows, self.context.plan
+        result = Verdicts.concatenate(self.parts)
+        snr = None if data.snr is None else data.snr[rows]
+        if self.file:
+            rate = None if snr is None else data.samples_per_symbol
+            about = {"row": rows, "classes": data.classes, "snr": snr, "samples_per_symbol": rate}
+            self.file.finish({**result.arrays(), **about})
+        by_class = metrics.by_group(result, result.y)
+        entry = {
+            "attack": self.attack.name,
+            "norm": plan.threat.norm,
+            "eps": self.eps,
+            "robust_accuracy": result.robust_accuracy,
+            "robust_accuracy_interval": metrics.interval(result.robust),
+            "balanced_robust_accuracy": metrics.balanced_accuracy(result.y, result.robust),
+            "success_rate": result.success_rate,
+            "median_distance": metrics.median(result.distance[result.attacked & result.success]),
+            "masked_rows": result.masked.sum(),
+            "seconds": result.seconds,
+            "seconds_per_row": result.seconds / len(result),
+            "settings": dataclasses.asdict(self.attack),
+            "examples": self.path and f"examples/{self.path.name}",
+            "by_class": {data.classes[k] if data.classes else k: v for k, v in by_class.items()},
+        }
+        if snr is not None:
+            entry["by_snr"] = {f"{k:g}": v for k, v in metrics.by_group(result, snr).items()}
+        if self.context.benign is not None:
+            entry["taken_for_benign"] = metrics.evasion(result, self.context.benign)
+        if self.measures:
+            joined = {n: np.concatenate([m[n] for m in self.measures]) for n in self.measures[0]}
+            entry["radio"] = {"frames": len(joined["ssim"]), **radio.summarise(joined)}
+        return result, entry

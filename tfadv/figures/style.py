@@ -1,0 +1,37 @@
+"""One look for every figure: colour-blind-safe, and free of pyplot's global state."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from cycler import cycler
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_STYLE: Any = {
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "legend.frameon": False,
+    "text.parse_math": False,  # A class named "$5 plan$" stays text.
+    "axes.formatter.use_mathtext": False,
+}
+
+
+@contextlib.contextmanager
+def drawn(
+    path: str | Path, rows: int, columns: int, size: tuple[float, float], **grid: Any
+) -> Iterator[Any]:
+    """A 2-D array of axes, saved to `path` when the block ends."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(size, dpi=130, layout="constrained")
+        yield figure.subplots(rows, columns, squeeze=False, **grid)
+        figure.savefig(path)
+
+
+def percent(axis: Any) -> None:
+    axis.set_major_formatter(lambda value, _: f"{value:.0%}")

@@ -1,0 +1,62 @@
+"""Figures of merit, from results alone."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfadv.result import Result, Verdicts, mean
+
+
+def interval(hits: NDArray[np.bool_]) -> tuple[float, float]:
+    """Wilson's 95% confidence interval for the share of true entries."""
+    n, z = len(hits), 1.959963984540054
+    if not n:
+        return 0.0, 1.0
+    share = mean(hits)
+    half = z * math.sqrt(share * (1 - share) / n + (z / (2 * n)) ** 2)
+    low, high = ((share + z**2 / (2 * n) + side) / (1 + z**2 / n) for side in (-half, half))
+    return max(low, 0.0), min(high, 1.0)
+
+
+def by_group(result: Verdicts, groups: NDArray[Any]) -> dict[Any, dict[str, float]]:
+    """The rows, and the clean and robust accuracy, for each value of `groups`."""
+    values, codes, rows = np.unique(groups, return_inverse=True, return_counts=True)
+    clean, robust = (np.bincount(codes, hits) / rows for hits in (result.correct, result.robust))
+    return {
+        value: {"rows": int(n), "clean_accuracy": float(c), "robust_accuracy": float(r)}
+        for value, n, c, r in zip(values.tolist(), rows, clean, robust, strict=True)
+    }
+
+
+def balanced_accuracy(y: NDArray[np.int64], hits: NDArray[np.bool_]) -> float:
+    """The mean of each present class's share of hits."""
+    return float(np.mean([hits[y == label].mean() for label in np.unique(y)]))
+
+
+def confusion(y: NDArray[np.int64], prediction: NDArray[np.int64], classes: int) -> NDArray[Any]:
+    """How many rows of each class (down) were taken for each class (across)."""
+    return np.bincount(y * classes + prediction, minlength=classes**2).reshape(classes, classes)
+
+
+def evasion(result: Verdicts, benign: int) -> dict[str, float]:
+    """The share of the other classes' rows that a detector takes for benign, before and after.
+
+    A swap between two alarm classes is no miss.
+    """
+    alarms = result.y != benign
+    before = result.clean_prediction[alarms] == benign
+    after = before | (result.prediction[alarms] == benign)
+    return {"rows": int(alarms.sum()), "clean": mean(before), "attacked": mean(after)}
+
+
+def changed_share(result: Result) -> NDArray[np.float64]:
+    """The share of each row's numbers that changed: the papers' L0."""
+    was, now = result.original, result.adversarial
+    return ((was != now) & (was == was)).reshape(len(was), math.prod(was.shape[1:])).mean(axis=1)
+
+
+def median(values: Sequence[float] | NDArray[Any]) -> float:
+    return float(np.median(values)) if len(values) else math.nan
