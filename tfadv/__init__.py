@@ -11,7 +11,7 @@ from tfadv.startup import import_tensorflow
 
 if TYPE_CHECKING:
     from tfadv import attacks, data, figures, metrics, models, radio
-    from tfadv.attacks import BIM, FGSM, PGD, Noise
+    from tfadv.attacks import BIM, FGSM, GCBIM, PGD, CarliniWagner, DeepFool, Noise
     from tfadv.classifier import Classifier
     from tfadv.encoding import Encoding, TableEncoding
     from tfadv.evaluation import evaluate
@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    *("BIM", "FGSM", "PGD", "Noise"),
+    *("BIM", "FGSM", "GCBIM", "PGD", "CarliniWagner", "DeepFool", "Noise"),
     *("Classifier", "Encoding", "InputError", "Result", "TableEncoding", "Threat"),
     *("attacks", "data", "evaluate", "figures", "metrics", "models", "radio", "run", "sweep"),
 ]
 
 _HOMES = {
-    "attacks": ("BIM", "FGSM", "PGD", "Noise"),
+    "attacks": ("BIM", "FGSM", "GCBIM", "PGD", "CarliniWagner", "DeepFool", "Noise"),
     "classifier": ("Classifier",),
     "encoding": ("Encoding", "TableEncoding"),
     "evaluation": ("evaluate",),

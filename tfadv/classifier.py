@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,14 @@ import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
 
 from tfadv import card, usercode
+from tfadv.data.dataset import Dataset
+from tfadv.data.labels import check_range
 from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
 from tfadv.errors import InputError
+from tfadv.gradcam import grad_cam
 from tfadv.loading import open_model
-from tfadv.network import Network
+from tfadv.network import Network, in_batches
+from tfadv.scalers import apply_scaler, check_scaler, is_scaler
 
 
 class Classifier:
@@ -27,6 +31,7 @@ class Classifier:
             or any function of TensorFlow operations. It may end in softmax, sigmoid or logits.
         preprocess: From a float32 batch in the data's units to the model's input, or to a list
             or dict of inputs. It runs inside the gradient, so budgets are in the data's units.
+            A fitted scikit-learn Standard, MinMax or Robust scaler serves as well.
         classes: The name of each output.
         output: The name or position of the class scores, if the model has several outputs.
         threshold: For a model of one output, the value above which it means class 1. The
@@ -45,7 +50,7 @@ class Classifier:
         self,
         model: Any,
         *,
-        preprocess: Callable[[tf.Tensor], Any] | None = None,
+        preprocess: Any = None,
         classes: Sequence[str] | None = None,
         output: str | int | None = None,
         threshold: float | None = None,
@@ -92,6 +97,25 @@ class Classifier:
         network, features = self._prepared(x)
         return network.predict(features, network.batch_size(len(features)))
 
+    def grad_cam(
+        self, x: ArrayLike, label: ArrayLike | None = None, layer: str | None = None
+    ) -> NDArray[np.float32]:
+        """Grad-CAM maps from 0 to 1, in the shape of `x`.
+
+        Args:
+            x: The rows.
+            label: The class to explain, for all rows or for each. The default is the prediction.
+            layer: The Keras layer to read. The default is the last convolution's block.
+        """
+        network, features = self._prepared(x)
+        labels = np.broadcast_to(self.predict(x) if label is None else label, len(features))
+        check_range(labels, network.classes, "labels")
+        encoding = self.encoding_for(np.asarray(x))
+        maps = tf.function(
+            lambda *batch: grad_cam(network, encoding, *batch, layer), autograph=False
+        )
+        return np.maximum(in_batches(maps, network.batch_size(len(labels)), features, labels), 0)
+
     @property
     def input_shape(self) -> tuple[int | None, ...] | None:
         """The shape of a row, where the model states it and no preprocessing comes first."""
@@ -111,7 +135,11 @@ class Classifier:
             if stamp == _checksum(network):
                 return network
         probe = features[:8].astype(np.float32)
-        network = Network(lambda x: self._forward(encoding.layout(x)), probe, self.threshold)
+        if is_scaler(self.preprocess):
+            check_scaler(self.preprocess, encoding.layout(tf.constant(probe)).numpy())
+        network = Network(
+            self.model, lambda x: self._forward(encoding.layout(x)), probe, self.threshold
+        )
         if self.classes is not None and len(self.classes) != network.classes:
             raise InputError(
                 f"The model has {network.classes} classes, but {len(self.classes)} are named."
@@ -120,7 +148,7 @@ class Classifier:
         return network
 
     def _prepared(self, x: ArrayLike) -> tuple[Network, NDArray[np.float32]]:
-        rows = np.asarray(x)
+        rows = Dataset.of(x).x[:]
         encoding = self.encoding_for(rows)
         features = encoding.encode(rows).astype(np.float32)
         return self.network(encoding, features), features
@@ -130,7 +158,9 @@ class Classifier:
         return list(getattr(self.model, "inputs", None) or [])
 
     def _forward(self, x: tf.Tensor) -> tf.Tensor:
-        if self.preprocess is not None:
+        if is_scaler(self.preprocess):
+            x = apply_scaler(self.preprocess, x)
+        elif self.preprocess is not None:
             x = self.preprocess(x)
         if len(self._inputs) > 1 and not tf.nest.is_nested(x):
             choices = {tensor.name: tuple(tensor.shape[1:]) for tensor in self._inputs}

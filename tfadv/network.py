@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tfadv.errors import InputError, explained
 from tfadv.graph import head, kernels, program, rewrites
 from tfadv.graph.freeze import CALLS, freeze
+from tfadv.graph.program import Node
 
 Function = Callable[[tf.Tensor], tf.Tensor]
 
@@ -41,10 +42,12 @@ class Logits:
 
 
 class Network:
-    """`forward`, the user's model with its preprocessing, traced for rows like `probe`."""
+    """`forward`, which runs the user's `model` with its preprocessing, traced for rows like `probe`."""
 
-    def __init__(self, forward: Function, probe: NDArray[np.float32], threshold: float | None):
-        self.forward, self.probe = forward, probe
+    def __init__(
+        self, model: Any, forward: Function, probe: NDArray[np.float32], threshold: float | None
+    ):
+        self.model, self.forward, self.probe = model, forward, probe
         with explained(f"The model does not accept rows of shape {probe.shape[1:]}"):
             self._outputs = self._trace(forward, None)
             outputs = self._outputs(probe).numpy()
@@ -67,17 +70,18 @@ class Network:
             raise InputError(f"Expected a threshold between 0 and 1, received {threshold}.")
         self.threshold = 0.5 * self.squashed if threshold is None else threshold
         self._logits = tf.function(self.logits, [self._spec(None)], autograph=False)
+        self.programs = functools.cache(self._programs)
         self.plain = functools.cache(self._plain)
         self.tuned = functools.cache(self._tuned)
 
     def predict(self, features: NDArray[np.float32], size: int) -> NDArray[np.int64]:
         """The untouched model's class for each row; -1 where it returns NaN."""
-        outputs = _in_batches(self._outputs, features, size).reshape(len(features), self.width)
+        outputs = in_batches(self._outputs, size, features).reshape(len(features), self.width)
         classes = outputs.argmax(axis=1) if self.width > 1 else outputs[:, 0] > self.threshold
         return np.where(np.isnan(outputs).any(axis=1), -1, classes)
 
     def numpy_logits(self, features: NDArray[np.float32], size: int) -> NDArray[np.float32]:
-        return _in_batches(self._logits, features, size)
+        return in_batches(self._logits, size, features)
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """True logits of the untouched model, inside a traced function."""
@@ -111,15 +115,22 @@ class Network:
         """The untouched model in float32."""
         return Logits(self.logits, size, xla=self._compiles_on_gpu(self.logits, size))
 
-    def _tuned(self, size: int, bfloat16: bool) -> Logits:
-        """The frozen and rewritten model if it agrees with the untouched one; else that one."""
+    def _programs(self, size: int) -> tuple[Node, Node] | None:
+        """The frozen graph and its rewritten form, if that agrees with the untouched model."""
         try:
             source = program.read(freeze(self._trace(self.logits, size)).outputs[0])
         except (program.Unsupported, ValueError, tf.errors.OpError):
-            return self.plain(size)
+            return None
         root = rewrites.optimise(source)
-        if not self._agrees(functools.partial(kernels.execute, root), size):
+        return (
+            (source, root) if self._agrees(functools.partial(kernels.execute, root), size) else None
+        )
+
+    def _tuned(self, size: int, bfloat16: bool) -> Logits:
+        """The rewritten model where there is one; else the untouched one."""
+        if (programs := self.programs(size)) is None:
             return self.plain(size)
+        _, root = programs
         function = functools.partial(kernels.execute, root, bfloat16=bfloat16)
         # XLA has no fast bfloat16 code for a CPU; graph mode has oneDNN's.
         xla = self._compiles_on_gpu(function, size) or (kernels.suits_xla(root) and not bfloat16)
@@ -194,8 +205,11 @@ def _with_gradient(function: Function) -> Callable[[tf.Tensor], tuple[tf.Tensor,
     return both
 
 
-def _in_batches(function: Function, rows: NDArray[np.float32], size: int) -> NDArray[Any]:
+def in_batches(
+    function: Callable[..., tf.Tensor], size: int, *arrays: NDArray[Any]
+) -> NDArray[Any]:
     """Call `function` on batches of exactly `size` rows, since each new size may recompile."""
-    batches = (rows[start : start + size] for start in range(0, len(rows), size))
-    outputs = [function(np.resize(batch, (size, *rows.shape[1:]))).numpy() for batch in batches]
-    return np.concatenate(outputs)[: len(rows)] if outputs else np.empty(0, np.float32)
+    total = len(arrays[0])
+    batches = (np.arange(start, start + size) % total for start in range(0, total, size))
+    outputs = [function(*(array[rows] for array in arrays)).numpy() for rows in batches]
+    return np.concatenate(outputs)[:total]

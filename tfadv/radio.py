@@ -106,11 +106,10 @@ def survival(
     return {name: result.fooled(predict(_like(frames, x))) for name, frames in received.items()}
 
 
-def measure(result: Result, *channel: Any) -> dict[str, NDArray[Any]]:
-    """Every radio measure of each example. `channel` is the arguments of `survival`."""
-    survives = {f"survives_{name}": kept for name, kept in survival(result, *channel).items()}
+def measure(result: Result) -> dict[str, NDArray[Any]]:
+    """How far each example is from its frame, by the field's measures."""
     shares = metrics.changed_share(result)
-    return {"ssim": ssim(result), "changed_share": shares, "psr_db": psr_db(result), **survives}
+    return {"ssim": ssim(result), "changed_share": shares, "psr_db": psr_db(result)}
 
 
 def summarise(measures: dict[str, NDArray[Any]]) -> dict[str, float]:

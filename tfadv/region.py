@@ -135,6 +135,16 @@ class Region:
         low, high = self.limits.low, self.limits.high
         return values if low is None else tf.where(low < high, values, 0.0)
 
+    def unblocked(self, direction: tf.Tensor, delta: tf.Tensor) -> tf.Tensor:
+        """`direction`, with zero wherever it pushes `delta` against a bound."""
+        low, high = self.limits.low, self.limits.high
+        if low is None:
+            return direction
+        return tf.where(tf.where(direction > 0, delta < high, delta > low), direction, 0.0)
+
+    def dot(self, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(flatten(a * b), axis=1)
+
     def steepest(self, gradient: tf.Tensor) -> tf.Tensor:
         """The step of norm 1 that gains most along `gradient`, however small that is."""
         if self.norm == "linf":
@@ -177,3 +187,8 @@ class Region:
 
 def flatten(batch: tf.Tensor) -> tf.Tensor:
     return tf.reshape(batch, [batch.shape[0], -1])
+
+
+def choose(rows: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
+    """Whole rows of `chosen` where `rows` is true, and of `otherwise` elsewhere."""
+    return tf.where(tf.reshape(rows, [-1] + [1] * (len(chosen.shape) - 1)), chosen, otherwise)

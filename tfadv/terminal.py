@@ -53,7 +53,7 @@ def show(results: dict[str, Any], folder: object) -> None:
         say("\nThe change that each budget allows from a column's median, in its own units:")
         console.print(_columns(results))
     if any("radio" in entry for entry in results["attacks"]):
-        say("\nSuccessful examples, and the share that survives a simulated channel:")
+        say("\nA sample of the successes, and the share that survives a simulated channel:")
         console.print(_radio(results))
     if results["labelled"]:
         clean = _share(results["clean_accuracy"], results["clean_accuracy_interval"])

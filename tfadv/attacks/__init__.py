@@ -2,14 +2,34 @@
 
 import dataclasses
 
+from tfadv.attacks import parts
 from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.attacks.carlini_wagner import CarliniWagner
+from tfadv.attacks.deepfool import DeepFool
 from tfadv.attacks.noise import Noise
-from tfadv.attacks.sign import BIM, FGSM, PGD, Recipe
+from tfadv.attacks.sign import BIM, FGSM, GCBIM, PGD, Recipe
 from tfadv.errors import InputError
 
-__all__ = ["BIM", "FGSM", "PGD", "Attack", "Noise", "Recipe", "Seen", "State", "Task"]
+__all__ = [
+    "BIM",
+    "FGSM",
+    "GCBIM",
+    "PGD",
+    "Attack",
+    "CarliniWagner",
+    "DeepFool",
+    "Noise",
+    "Recipe",
+    "Seen",
+    "State",
+    "Task",
+    "named",
+    "parts",
+]
 
-ATTACKS: dict[str, type[Attack]] = {kind.__name__.lower(): kind for kind in (Noise, FGSM, BIM, PGD)}
+ATTACKS: dict[str, type[Attack]] = {
+    kind.__name__.lower(): kind for kind in (Noise, FGSM, BIM, PGD, GCBIM, DeepFool, CarliniWagner)
+}
 
 
 def named(name: str, **settings: object) -> Attack:

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import tensorflow as tf
 
 from tfadv.errors import InputError
-from tfadv.network import Network
+from tfadv.network import Function, Network
 from tfadv.region import Region
 
 State = dict[str, tf.Tensor]
@@ -25,7 +25,8 @@ class Task:
         targeted: Whether `label` is the class to reach and not the one to leave.
         keys: Each row's key for `tfadv.random`.
         early_stop: Whether a row may stop before its steps run out.
-        network: The model, for what an attack works out once at the start.
+        logits: The searched model, for what an attack works out once at the start.
+        network: The model as a whole, for more than its logits.
     """
 
     region: Region
@@ -33,6 +34,7 @@ class Task:
     targeted: bool
     keys: tf.Tensor
     early_stop: bool
+    logits: Function
     network: Network
 
     def zeros(self) -> tf.Tensor:
@@ -53,6 +55,7 @@ class Seen(NamedTuple):
     objective: tf.Tensor | None
     gradient: tf.Tensor | None
     fooled: tf.Tensor
+    noise: tf.Tensor  # The margin within which rounding may decide the verdict.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,16 @@
 """The parts that sign-gradient attacks are composed of."""
 
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from tfadv import random
-from tfadv.attacks.base import Task
+from tfadv.attacks.base import Task, split
+from tfadv.gradcam import grad_cam
+from tfadv.region import flatten
+
+Mask = Callable[[Task, tf.Tensor], tf.Tensor]
 
 
 def clean_start(task: Task) -> tf.Tensor:
@@ -26,3 +31,36 @@ def random_edge(task: Task) -> tf.Tensor:
     """Start at the full budget, in a random direction."""
     region = task.region
     return region.eps * region.steepest(region.movable(random.normal(task.keys, region.shape)))
+
+
+def runner_up(task: Task) -> tf.Tensor:
+    """Aim at the likeliest class other than the true one."""
+    _, others = split(task.logits(task.region.limits.origin), task.label)
+    return tf.argmax(others, axis=1, output_type=tf.int32)
+
+
+def grad_cam_mask(threshold: float, fraction: float | None, layer: str | None) -> Mask:
+    """Where the Grad-CAM map reaches `threshold` of its maximum, or its top `fraction`."""
+
+    def mask(task: Task, label: tf.Tensor) -> tf.Tensor:
+        region = task.region
+        heat = grad_cam(task.network, region.encoding, region.limits.origin, label, layer)
+        if fraction is not None:
+            return top_share(task, heat, fraction)
+        heat = _among_movable(task, heat)
+        highest = region.per_row(tf.reduce_max(flatten(heat), axis=1))
+        return tf.cast(heat >= tf.minimum(threshold * highest, highest), tf.float32)
+
+    return mask
+
+
+def top_share(task: Task, scores: tf.Tensor, fraction: float) -> tf.Tensor:
+    """A mask of the `fraction` of each row's points that score highest; at least one."""
+    flat = flatten(_among_movable(task, scores))
+    rank = tf.argsort(tf.argsort(flat, direction="DESCENDING", stable=True))
+    chosen = rank < max(round(fraction * flat.shape[1]), 1)
+    return tf.reshape(tf.cast(chosen, tf.float32), scores.shape)
+
+
+def _among_movable(task: Task, scores: tf.Tensor) -> tf.Tensor:
+    return tf.where(task.region.movable(tf.ones_like(scores)) > 0, scores, -math.inf)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfadv.attacks import parts
 from tfadv.attacks.base import Attack, Seen, State, Task, log_odds
+from tfadv.errors import InputError
 from tfadv.region import flatten
 
 
@@ -22,7 +23,7 @@ class Recipe:
 
     start: Callable[[Task], tf.Tensor] = parts.clean_start
     aim: Callable[[Task], tf.Tensor] | None = None
-    mask: Callable[[Task, tf.Tensor], tf.Tensor] | None = None
+    mask: parts.Mask | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -94,3 +95,30 @@ class PGD(BIM):
 
     def recipe(self) -> Recipe:
         return Recipe(start=parts.random_start)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GCBIM(BIM):
+    """GC-BIM (Zhou, Zhang and Zhang 2023): BIM towards a class, inside that class's Grad-CAM mask.
+
+    With no target given, it aims at each row's runner-up.
+
+    Args:
+        threshold: The mask is where the map reaches this share of its maximum.
+        fraction: In place of the threshold, the share of points in the mask.
+        layer: The Keras layer whose output is read. The default is the last convolution's block.
+    """
+
+    steps: int = 20
+    threshold: float = 0.6
+    fraction: float | None = None
+    layer: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (0 <= self.threshold <= 1 and (self.fraction is None or 0 < self.fraction <= 1)):
+            raise InputError(f"Expected a threshold and a fraction from 0 to 1, received {self}.")
+
+    def recipe(self) -> Recipe:
+        mask = parts.grad_cam_mask(self.threshold, self.fraction, self.layer)
+        return Recipe(aim=parts.runner_up, mask=mask)

@@ -14,7 +14,7 @@ from tfadv.attacks.base import Attack, Seen, State, Task
 from tfadv.encoding import Encoding
 from tfadv.errors import InputError
 from tfadv.network import Logits, Network
-from tfadv.region import Limits, Region, flatten
+from tfadv.region import Limits, Region, choose, flatten
 from tfadv.threat import Norm
 
 _KERNELS_KEPT = 32
@@ -123,7 +123,7 @@ class Kernel:
         margin = task.margin(logits)
         peak = tf.maximum(old.peak, tf.reduce_max(abs(logits), axis=1))
         noise = self.logits.noise * peak + 1e-6 * self.network.squashed
-        fooled = margin > noise
+        fooled = margin > noise + getattr(attack, "confidence", 0.0)
         if attack.minimises:
             size = region.size(delta)
             found = fooled & (size <= region.limits.eps)
@@ -133,7 +133,7 @@ class Kernel:
             # A point within the noise of the boundary is kept for the user's model to judge.
             found, enough, score = fooled, fooled, tf.where(margin >= -noise, margin, -math.inf)
 
-        seen = Seen(old.step, logits, objective, gradient, fooled)
+        seen = Seen(old.step, logits, objective, gradient, fooled, noise)
         state, done = attack.update(old.state, seen, task)
         new = Progress(
             state=state,
@@ -152,12 +152,15 @@ class Kernel:
         keys = random.mix(random.mix(random.mix(tf.cast(seed, tf.uint64), 0), row), restart)
         mode = self.mode
         region = Region(mode.norm, batch.limits, mode.encoding)
-        return Task(region, batch.label, mode.targeted, keys, mode.early_stop, self.network)
-
-
-def choose(rows: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-    """Whole rows of `chosen` where `rows` is true, and of `otherwise` elsewhere."""
-    return tf.where(tf.reshape(rows, [-1] + [1] * (len(chosen.shape) - 1)), chosen, otherwise)
+        return Task(
+            region,
+            batch.label,
+            mode.targeted,
+            keys,
+            mode.early_stop,
+            self.logits.function,
+            self.network,
+        )
 
 
 def settings(attack: Attack) -> dict[str, Any]:

@@ -186,9 +186,10 @@ def _attack_all(
         labels_hash.update(shard.y.tobytes() if data.y is not None else b"")
         threats = context.plan.threats(data, rows, shard.x)
         for row in grid:
-            for series, result in zip(row, job.sweep(shard, row[0].attack, threats), strict=True):
+            results = job.sweep(shard, row[0].attack, threats)
+            for series, threat, result in zip(row, threats, results, strict=True):
                 shard = dataclasses.replace(shard, clean=result.clean_prediction)
-                series.add(rows, result)
+                series.add(shard, threat, result)
                 progress(done := done + len(rows), total)
     return hashlib.sha256(rows_hash.digest() + labels_hash.digest()).hexdigest()
 

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from tfadv import metrics, radio
 from tfadv.attacks import Attack
 from tfadv.data import Dataset, select, write_table
-from tfadv.engine.job import Job
+from tfadv.engine.job import Job, Shard
 from tfadv.evaluation.budgets import Plan, noise_power
 from tfadv.evaluation.folder import ExampleFile
 from tfadv.result import Result, Verdicts
+from tfadv.threat import Threat
 
 # SSIM and the simulated channel cost more than the attack, so they use a sample of the frames.
-_MEASURED_FRAMES = 512
+_MEASURED_FRAMES = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +42,8 @@ class Series:
         self.path = context.folder and context.folder / "examples" / f"{name}.npz"
         self.file = self.path and ExampleFile(self.path, len(rows))
 
-    def add(self, rows: NDArray[np.intp], result: Result) -> None:
-        data, job = self.context.data, self.context.job
+    def add(self, shard: Shard, threat: Threat, result: Result) -> None:
+        data, rows = self.context.data, shard.index
         if self.path and self.file:
             self.file.append(result.adversarial)
             if data.columns is not None:
@@ -52,9 +53,17 @@ class Series:
         self.parts.append(result.verdicts())
         fell = result.attacked & result.success & np.isin(rows, self.sample)
         if radio.is_frames(result.original) and fell.any():
-            noise = noise_power(data, rows[fell], result.original[fell])
-            seed = job.seed + len(self.parts)
-            self.measures.append(radio.measure(result[fell], job.predict, noise, seed))
+            threat = threat.select(fell, len(rows), shard.x.ndim)
+            self.measures.append(self._radio(shard[fell], threat, result[fell]))
+
+    def _radio(self, shard: Shard, threat: Threat, result: Result) -> dict[str, NDArray[Any]]:
+        # An example that stopped at its first success is as frail as can be. Against a channel,
+        # an attacker would spend the whole budget.
+        job = dataclasses.replace(self.context.job, early_stop=False)
+        strongest = result if self.attack.minimises else job.attack(shard, self.attack, threat)
+        noise = noise_power(self.context.data, shard.index, shard.x)
+        kept = radio.survival(strongest, job.predict, noise, job.seed + len(self.parts))
+        return radio.measure(result) | {f"survives_{name}": rows for name, rows in kept.items()}
 
     def close(self) -> None:
         if self.file:

@@ -36,12 +36,17 @@ def execute(root: Node, x: tf.Tensor, *, bfloat16: bool = False) -> tf.Tensor:
     With `bfloat16`, the convolutions, the hidden dense layers and what lies between them use it.
     The preprocessing and the last layer stay in float32.
     """
+    return tf.cast(values(root, x, bfloat16)[root], tf.float32)
+
+
+def values(root: Node, x: tf.Tensor, bfloat16: bool = False) -> dict[Node, tf.Tensor]:
+    """The tensor of every node."""
     order = nodes(root)
     weighted = [node for node in order if node.op in ("conv", "dense")]
     reduced = set(weighted[:-1] if bfloat16 else [])
-    values: dict[Node, tf.Tensor] = {}
+    tensors: dict[Node, tf.Tensor] = {}
     for node in order:
-        inputs = [values[v] if isinstance(v, Node) else tf.constant(v) for v in node.inputs]
+        inputs = [tensors[v] if isinstance(v, Node) else tf.constant(v) for v in node.inputs]
         if node.op in (*ELEMENTWISE, *VIEWS, "pool") and reduced.intersection(node.parents):
             reduced.add(node)
         if node in reduced:
@@ -49,12 +54,12 @@ def execute(root: Node, x: tf.Tensor, *, bfloat16: bool = False) -> tf.Tensor:
         elif bfloat16:
             inputs = [tf.cast(v, tf.float32) if v.dtype == tf.bfloat16 else v for v in inputs]
         if node.op == "input":
-            values[node] = x
+            tensors[node] = x
         else:
-            values[node] = (node.call or _KERNELS[node.op])(
+            tensors[node] = (node.call or _KERNELS[node.op])(
                 *inputs, **({} if node.call else node.attrs)
             )
-    return tf.cast(values[root], tf.float32)
+    return tensors
 
 
 def _like(x: tf.Tensor, constant: Any) -> tf.Tensor:
@@ -93,7 +98,12 @@ def _conv(x: tf.Tensor, kernel: Any, bias: Any, strides: Sequence[int], pads: Pa
     return tf.custom_gradient(lambda x: (forward(x), backward))(x)
 
 
-def _pool(x: tf.Tensor, window: Sequence[int]) -> tf.Tensor:
+def _pool(x: tf.Tensor, window: Sequence[int], shape: Sequence[int]) -> tf.Tensor:
+    covered = np.multiply(shape, window)
+    if (covered < x.shape).any():
+        x = tf.slice(x, [0] * len(shape), np.minimum(covered, x.shape))
+    if (covered > x.shape).any():
+        x = tf.pad(x, [(0, n) for n in covered - x.shape], constant_values=_like(x, -np.inf))
     # The inner axis goes first, so that a tie is won by the same cell as in TensorFlow's MaxPool.
     for axis in reversed(range(len(window))):
         if window[axis] > 1:
@@ -105,9 +115,6 @@ def _pool_axis(x: tf.Tensor, axis: int, width: int) -> tf.Tensor:
     """Max-pool along one axis with comparisons, which fuse with their neighbours."""
     shape = list(x.shape)
     pooled = [*shape[:axis], shape[axis] // width, *shape[axis + 1 :]]
-    if shape[axis] % width:
-        shape[axis] = pooled[axis] * width
-        x = tf.slice(x, [0] * len(shape), shape)
 
     @tf.custom_gradient
     def pool(x: tf.Tensor) -> Any:

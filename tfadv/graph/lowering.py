@@ -76,12 +76,14 @@ def _convolution(node: Node, x: Node, kernel: Any) -> Node | None:
 
 
 def _pool(node: Node, x: Node) -> Node | None:
-    """Max-pooling whose windows neither overlap nor hang over an edge."""
+    """Max-pooling whose windows tile the input from its first cell."""
     window = tuple(node.attrs["ksize"])
-    tiles = tuple(size // width for size, width in zip(x.shape, window, strict=True))
-    if window != tuple(node.attrs["strides"]) or tiles != node.shape or max(window) > 4:
+    overhang = max(n * w - size for n, w, size in zip(node.shape, window, x.shape, strict=True))
+    if window != tuple(node.attrs["strides"]) or max(window) > 4 or overhang > 1:
         return None
-    return Node("pool", (x,), node.shape, {"window": window})
+    if node.attrs["padding"] == b"EXPLICIT":
+        return None
+    return Node("pool", (x,), node.shape, {"window": window, "shape": node.shape})
 
 
 def _channels_last(node: Node) -> Node | None:

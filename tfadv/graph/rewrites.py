@@ -20,9 +20,13 @@ ELEMENTWISE = (*RISING, "LeakyRelu", "Tanh", "Sigmoid", "AddV2", "Mul", "affine"
 VIEWS = ("reshape", "transpose")
 
 
+def fold(root: Node) -> Node:
+    """The graph in channels_last with folded weights. It still has the model's feature maps."""
+    return rewrite(root, lower, merge_views, sink_view, fold_affine)
+
+
 def optimise(root: Node) -> Node:
-    root = rewrite(root, lower, merge_views, sink_view, fold_affine, pool_first)
-    return rewrite(root, merge_views, sink_view, widen_narrow)
+    return rewrite(rewrite(fold(root), pool_first), merge_views, sink_view, widen_narrow)
 
 
 def rewrite(root: Node, *rules: Rule) -> Node:

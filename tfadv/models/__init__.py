@@ -8,12 +8,13 @@ import keras
 
 from tfadv import card
 from tfadv.card import Split
+from tfadv.models.lenet import lenet5
 from tfadv.models.radio import radio_cnn, radio_resnet
 
 if TYPE_CHECKING:
     from tfadv.encoding import Encoding
 
-__all__ = ["RADIO_CNN", "Split", "radio_cnn", "radio_resnet", "save"]
+__all__ = ["RADIO_CNN", "Split", "lenet5", "radio_cnn", "radio_resnet", "save"]
 
 # The paper's CNN, trained by train/radio.py on generated frames.
 RADIO_CNN = Path(__file__).with_name("radio_cnn.keras")

@@ -1,0 +1,132 @@
+"""Carlini and Wagner's L2 attack. Its search for the constant is a series of phases of each row."""
+
+import dataclasses
+import math
+from typing import ClassVar
+
+import tensorflow as tf
+
+from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.errors import InputError
+from tfadv.region import choose
+
+_PACE = 0.1  # The share of the expected distance that Adam's first step covers.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CarliniWagner(Attack):
+    """Minimise `‖delta‖² + c · max(confidence - margin, 0)` with Adam (Carlini and Wagner 2017).
+
+    Each round starts at the clean row with a new c, found by bisection, and ends early when a
+    tenth of its steps brings no gain. By default the step and the first c come from the row's
+    linearised distance to the boundary, so the data may have any scale. The authors' settings for
+    data in [0, 1] are `steps=10_000, rounds=9, step_size=0.01, constant=1e-3, tanh=True`.
+
+    Args:
+        steps: The most steps in a round.
+        rounds: How many values of c to try.
+        confidence: κ, the margin in logits that an example must reach.
+        step_size: Adam's rate.
+        constant: The first c.
+        tanh: Keep to two-sided bounds by a change of variables, and not by clipping.
+    """
+
+    norms: ClassVar[tuple[str, ...]] = ("l2",)
+    minimises: ClassVar[bool] = True
+
+    steps: int = 100
+    rounds: int = 5
+    confidence: float = 0.0
+    step_size: float | None = None
+    constant: float | None = None
+    tanh: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rounds < 1 or not self.confidence >= 0 or (self.constant or 1) <= 0:
+            raise InputError(f"Expected rounds ≥ 1, confidence ≥ 0 and constant > 0 in {self}.")
+
+    def init(self, task: Task) -> State:
+        zero = tf.zeros_like(task.region.limits.eps)
+        search = {"round": zero, "c": zero, "low": zero, "high": zero + math.inf}
+        return {**search, "reach": zero, "best": zero + math.inf, **self._new_round(task)}
+
+    def _new_round(self, task: Task) -> State:
+        zero = tf.zeros_like(task.region.limits.eps)
+        arrays = dict.fromkeys(("delta", "w", "mean", "square"), task.zeros())
+        return {**arrays, "t": zero, "checked": zero + math.inf, "won": zero > 0}
+
+    def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
+        return task.margin(logits)
+
+    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+        region = task.region
+        short = tf.nn.relu(self.confidence + 2 * seen.noise - seen.objective)
+        size = region.size(state["delta"])
+        state = {**state, **self._calibrated(state, seen, short, task)}
+        state["won"] |= seen.fooled
+        state["best"] = tf.where(seen.fooled, tf.minimum(size, state["best"]), state["best"])
+
+        pull = region.per_row(state["c"] * tf.sign(short)) * seen.gradient
+        state |= self._adam(state, 2 * state["delta"] - pull, task)
+        loss, steps = size**2 + state["c"] * short, tf.cast(self.steps, tf.float32)
+        checking = state["t"] % tf.maximum(steps // 10, 10) == 0
+        over = (state["t"] >= steps) | (checking & ~(loss < 0.9999 * state["checked"]))
+        state["checked"] = tf.where(checking, loss, state["checked"])
+
+        done = over & (state["round"] + 1 >= self.rounds)
+        following = {**self._next_constant(state), **self._new_round(task)}
+        state |= {k: choose(over & ~done, v, state[k]) for k, v in following.items()}
+        return state, done
+
+    def _calibrated(self, state: State, seen: Seen, short: tf.Tensor, task: Task) -> State:
+        """At a row's first step: the linear model's distance, and twice the c that reaches it."""
+        slope = task.region.dot(seen.gradient, task.region.steepest(seen.gradient))
+        reach = tf.math.divide_no_nan(short, slope)
+        c = self.constant or 4 * tf.math.divide_no_nan(reach, slope)
+        first = seen.step == 0
+        return {
+            "reach": tf.where(first, reach, state["reach"]),
+            "c": tf.where(first, c, state["c"]),
+        }
+
+    def _next_constant(self, state: State) -> State:
+        """Bisect c, or take ten times as much while no round has succeeded."""
+        low = tf.where(state["won"], state["low"], state["c"])
+        high = tf.where(state["won"], state["c"], state["high"])
+        never = tf.math.is_inf(high)
+        return {
+            "round": state["round"] + 1,
+            "low": low,
+            "high": high,
+            "c": tf.where(never, 10 * state["c"], (low + high) / 2),
+            "reach": tf.where(never, 3 * state["reach"], state["best"] / 2),
+        }
+
+    def _adam(self, state: State, gradient: tf.Tensor, task: Task) -> State:
+        region, t = task.region, state["t"] + 1
+        with tf.GradientTape() as tape:
+            tape.watch(state["w"])
+            delta = self._delta(state["w"], task)
+        gradient = tape.gradient(delta, state["w"], gradient)
+        mean = 0.9 * state["mean"] + 0.1 * gradient
+        square = 0.999 * state["square"] + 0.001 * gradient**2
+        rate = self.step_size
+        if rate is None:
+            rate = _PACE * state["reach"] / region.size(region.movable(tf.ones_like(gradient)))
+            rate = tf.where(tf.math.is_finite(rate), rate, 0.0)
+        rate *= tf.sqrt(1 - 0.999**t) / (1 - 0.9**t)
+        w = state["w"] - region.per_row(rate) * tf.math.divide_no_nan(mean, tf.sqrt(square))
+        w = w if self.tanh else region.clip(w)
+        delta = region.clip(self._delta(w, task))
+        return {"t": t, "mean": mean, "square": square, "w": w, "delta": delta}
+
+    def _delta(self, w: tf.Tensor, task: Task) -> tf.Tensor:
+        """The perturbation that the variable `w` stands for; 0 for 0."""
+        low, high = task.region.limits.low, task.region.limits.high
+        if not self.tanh or low is None:
+            return tf.identity(w)
+        boxed = tf.math.is_finite(high - low) & (low < high)
+        low, high = tf.where(boxed, low, -1.0), tf.where(boxed, high, 1.0)
+        start = 0.999999 * (high + low) / (low - high)
+        return tf.where(boxed, (high - low) / 2 * (tf.tanh(tf.atanh(start) + w) - start), w)

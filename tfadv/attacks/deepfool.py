@@ -1,0 +1,62 @@
+"""DeepFool: walk to the nearest boundary of the linearised model."""
+
+import dataclasses
+import math
+from typing import ClassVar
+
+import tensorflow as tf
+
+from tfadv.attacks.base import Attack, Seen, State, Task, split
+from tfadv.errors import InputError
+from tfadv.region import choose
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DeepFool(Attack):
+    """DeepFool (Moosavi-Dezfooli, Fawzi and Frossard 2016), under L2 or L∞.
+
+    With `f` a rival's logit less the true one, each step moves `|f| / ‖∇f‖` towards the rival for
+    which that is least. In a targeted run the target is the only rival.
+
+    Args:
+        steps: The most steps that a row takes.
+        candidates: How many of each row's highest classes count, its own among them.
+        overshoot: The share by which the sum of the steps is lengthened, to cross the boundary.
+    """
+
+    minimises: ClassVar[bool] = True
+
+    steps: int = 50
+    candidates: int = 10
+    overshoot: float = 0.02
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.candidates < 2 or not self.overshoot >= 0:
+            raise InputError(f"Expected candidates ≥ 2 and overshoot ≥ 0, received {self}.")
+
+    def init(self, task: Task) -> State:
+        if task.targeted:
+            return {"delta": task.zeros()}
+        _, others = split(task.logits(task.region.limits.origin), task.label)
+        count = min(self.candidates, others.shape[1]) - 1
+        return {"delta": task.zeros(), "rivals": tf.math.top_k(others, count).indices}
+
+    def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
+        if task.targeted:
+            return task.margin(logits)[:, None]
+        leads = logits - split(logits, task.label)[0][:, None]
+        return tf.reduce_sum(tf.one_hot(state["rivals"], logits.shape[1]) * leads[:, None], axis=2)
+
+    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+        region, delta = task.region, state["delta"]
+        nearest, step = tf.fill(seen.step.shape, math.inf), task.zeros()
+        leads, gradients = (tf.unstack(each, axis=1) for each in (seen.objective, seen.gradient))
+        for lead, gradient in zip(leads, gradients, strict=True):
+            direction = region.steepest(region.unblocked(gradient, delta))
+            distance = (2 * seen.noise - lead) / region.dot(gradient, direction)
+            step = choose(distance < nearest, region.per_row(distance) * direction, step)
+            nearest = tf.where(distance < nearest, distance, nearest)
+        moved = region.clip(delta + (1 + self.overshoot) * step)
+        done = seen.fooled | (seen.step >= self.steps) | tf.math.is_inf(nearest)
+        return {**state, "delta": choose(done, delta, moved)}, done

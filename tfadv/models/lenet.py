@@ -1,0 +1,17 @@
+"""The flow classifier of the deception-traffic paper."""
+
+import keras
+from keras import layers
+
+
+def lenet5(classes: int = 12, side: int = 16) -> keras.Model:
+    """Two blocks of convolution and pooling, then a dense layer, over `side` × `side` grey images.
+
+    Pooling pads an odd side, so that the features in its last row and column are not dropped.
+    """
+    images = x = keras.Input((side, side, 1), name="flows")
+    for filters in (8, 16):
+        x = layers.Conv2D(filters, 3, padding="same", activation="relu")(x)
+        x = layers.MaxPooling2D(2, padding="same")(x)
+    x = layers.Dense(128, activation="relu")(layers.Flatten()(x))
+    return keras.Model(images, layers.Dense(classes, activation="softmax")(x), name="lenet5")
