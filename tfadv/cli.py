@@ -3,9 +3,9 @@
 import itertools
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 import cyclopts
 from cyclopts import Parameter
@@ -14,13 +14,16 @@ import tfadv
 from tfadv import usercode
 from tfadv.errors import InputError, summary
 
+_MANNERS: dict[str, Any] = {
+    "version": tfadv.__version__,
+    "suppress_keyboard_interrupt": False,
+    "result_action": "return_none",
+}
 app = cyclopts.App(
     name="tfadv",
     help="Find out how easily a Keras classifier is fooled.",
-    version=tfadv.__version__,
     default_parameter=Parameter(negative=(), show_default=False),
-    suppress_keyboard_interrupt=False,
-    result_action="return_none",
+    **_MANNERS,
 )
 
 Threat = Parameter(group="Threat")
@@ -152,7 +155,7 @@ def _job(model: Any, data: Any, out: Path, overwrite: bool, **options: Any) -> N
     terminal.show(run.results, run.folder)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, app: cyclopts.App = app) -> int:
     """Returns 0, 2 for bad input or a failed read or write, or 130 after Ctrl-C."""
     try:
         with warnings.catch_warnings():
@@ -160,8 +163,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(arguments, exit_on_error=False, print_error=False)
     except (InputError, OSError, MemoryError, cyclopts.CycloptsError) as error:
         text = " ".join(str(error).split()) or summary(error)
-        print(f"tfadv: {text}", file=sys.stderr)
+        print(f"{app.name[0]}: {text}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def script(function: Callable[..., None]) -> NoReturn:
+    """Run a function as a command with the same manners: one line for bad input."""
+    name = Path(sys.argv[0]).name
+    raise SystemExit(main(app=cyclopts.App(name=name, default_command=function, **_MANNERS)))

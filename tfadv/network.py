@@ -61,6 +61,8 @@ class Network:
         self.width = outputs[0].size
         self.classes = max(self.width, 2)
         self._graph = self._outputs.graph
+        # A nested function may be marked for XLA, which compiles again for each batch size.
+        self._nested = any(op.type in CALLS for op in self._graph.get_operations())
         self._scores = self._cut_head()
         self._probabilities = self._scores is None and self._gives_probabilities(outputs)
         self.squashed = self._scores is not None or self._probabilities
@@ -76,12 +78,13 @@ class Network:
 
     def predict(self, features: NDArray[np.float32], size: int) -> NDArray[np.int64]:
         """The untouched model's class for each row; -1 where it returns NaN."""
-        outputs = in_batches(self._outputs, size, features).reshape(len(features), self.width)
+        outputs = in_batches(self._outputs, size, features, pad=self._nested)
+        outputs = outputs.reshape(len(features), self.width)
         classes = outputs.argmax(axis=1) if self.width > 1 else outputs[:, 0] > self.threshold
         return np.where(np.isnan(outputs).any(axis=1), -1, classes)
 
     def numpy_logits(self, features: NDArray[np.float32], size: int) -> NDArray[np.float32]:
-        return in_batches(self._logits, size, features)
+        return in_batches(self._logits, size, features, pad=self._nested)
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """True logits of the untouched model, inside a traced function."""
@@ -103,7 +106,7 @@ class Network:
         """One of a few sizes: as large as keeps the widest layer in the cache, or fills a GPU."""
         room = 2**25 if tf.config.list_logical_devices("GPU") else 2**19
         fits = min(room // self._widest, rows)
-        return max([size for size in (8, 64, 512) if size <= 2 * fits], default=1)
+        return max([size for size in (8, 64, 512, 4096) if size <= 2 * fits], default=1)
 
     @functools.cached_property
     def _widest(self) -> int:
@@ -206,10 +209,13 @@ def _with_gradient(function: Function) -> Callable[[tf.Tensor], tuple[tf.Tensor,
 
 
 def in_batches(
-    function: Callable[..., tf.Tensor], size: int, *arrays: NDArray[Any]
+    function: Callable[..., tf.Tensor], size: int, *arrays: NDArray[Any], pad: bool = True
 ) -> NDArray[Any]:
-    """Call `function` on batches of exactly `size` rows, since each new size may recompile."""
-    total = len(arrays[0])
-    batches = (np.arange(start, start + size) % total for start in range(0, total, size))
-    outputs = [function(*(array[rows] for array in arrays)).numpy() for rows in batches]
+    """Call `function` on batches of `size` rows. `pad` fills the last one up."""
+    total, outputs = len(arrays[0]), []
+    for start in range(0, total, size):
+        batch = [array[start : start + size] for array in arrays]
+        if pad and len(batch[0]) < size:
+            batch = [np.resize(array, (size, *array.shape[1:])) for array in batch]
+        outputs.append(function(*map(tf.constant, batch)).numpy())
     return np.concatenate(outputs)[:total]

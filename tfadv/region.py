@@ -87,7 +87,7 @@ class Rows:
         """The norm of the change from the rows `which` to examples with these `features`."""
         change = (features - self.features[which]) / self._at(self.scale, which)
         order = {"linf": np.inf, "l2": 2, "l0": 0}[self.norm]
-        return np.linalg.norm(change.reshape(len(which), self.values[0].size), order, axis=1)
+        return np.linalg.norm(change.reshape(len(which), -1), order, axis=1)
 
     def _at(self, array: NDArray[Any], which: NDArray[np.intp]) -> NDArray[Any]:
         return array[which] if array.ndim == self.values.ndim and len(array) > 1 else array

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from typing import Any
 
 
 def import_tensorflow() -> None:
@@ -19,3 +20,11 @@ def import_tensorflow() -> None:
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
+
+
+def __getattr__(name: str) -> Any:
+    """`from tfadv.startup import keras` is a quiet `import keras`."""
+    if name != "keras":
+        raise AttributeError(name)
+    import_tensorflow()
+    return importlib.import_module(name)

@@ -4,12 +4,11 @@ import math
 from pathlib import Path
 from typing import Literal
 
-import cyclopts
-import keras
 import numpy as np
 from numpy.typing import NDArray
 
 import tfadv
+from tfadv.startup import keras
 
 NETWORKS = {"cnn": tfadv.models.radio_cnn, "resnet": tfadv.models.radio_resnet}
 
@@ -62,13 +61,15 @@ def main(
         seed: Fixes the generated frames, the split and the first weights.
     """
     if out.exists() or out.suffix != ".keras":
-        raise SystemExit(f"Expected the name of a new .keras file, received {out}.")
+        raise tfadv.InputError(f"Expected the name of a new .keras file, received {out}.")
     if data is None:
         frames = tfadv.data.generate_radio(rows, np.arange(min_snr, 31, 2), seed)
     else:
         frames = tfadv.data.load(data)
     if frames.y is None or frames.x.shape[2:] != (2,):
-        raise SystemExit(f"Expected labelled frames of (samples, 2), received {frames.x.shape}.")
+        raise tfadv.InputError(
+            f"Expected labelled frames of (samples, 2), received {frames.x.shape}."
+        )
     order = np.random.default_rng(seed).permutation(len(frames))
     if frames.snr is not None:
         order = order[frames.snr[order] >= min_snr]
@@ -101,4 +102,4 @@ def main(
 
 
 if __name__ == "__main__":
-    cyclopts.run(main)
+    tfadv.cli.script(main)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from tfadv import random
-from tfadv.attacks.base import Task, split
+from tfadv.attacks.base import Task, log_odds, split
 from tfadv.gradcam import grad_cam
 from tfadv.region import flatten
 
@@ -54,11 +55,20 @@ def grad_cam_mask(threshold: float, fraction: float | None, layer: str | None) -
     return mask
 
 
-def top_share(task: Task, scores: tf.Tensor, fraction: float) -> tf.Tensor:
+def first_gradient(task: Task, label: tf.Tensor) -> tf.Tensor:
+    """The gradient of `label`'s log-odds at the clean row."""
+    x = task.region.limits.origin
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        odds = log_odds(task.logits(x), label)
+    return tape.gradient(odds, x)
+
+
+def top_share(task: Task, scores: tf.Tensor, fraction: Any) -> tf.Tensor:
     """A mask of the `fraction` of each row's points that score highest; at least one."""
     flat = flatten(_among_movable(task, scores))
     rank = tf.argsort(tf.argsort(flat, direction="DESCENDING", stable=True))
-    chosen = rank < max(round(fraction * flat.shape[1]), 1)
+    chosen = rank < tf.maximum(tf.cast(tf.round(fraction * flat.shape[1]), tf.int32), 1)
     return tf.reshape(tf.cast(chosen, tf.float32), scores.shape)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import ClassVar
 
 import tensorflow as tf
 
@@ -35,7 +36,8 @@ class BIM(Attack):
 
     Args:
         steps: The most gradients that a row takes.
-        step_size: In the budget's units. The default is 2.5 budgets over `steps`, at most one.
+        step_size: In the budget's units. The default is 2.5 budgets over `steps`, but no less
+            than a quarter of the budget and no more than all of it.
     """
 
     steps: int = 10
@@ -63,7 +65,7 @@ class BIM(Attack):
     def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
         region, length = task.region, self.step_size
         if length is None:
-            length = region.eps * tf.minimum(2.5 / tf.cast(self.steps, tf.float32), 1)
+            length = region.eps * tf.clip_by_value(2.5 / tf.cast(self.steps, tf.float32), 0.25, 1)
         direction = region.steepest(seen.gradient * state.get("mask", 1.0))
         delta = region.project(state["delta"] + length * direction)
         done = seen.step + 1 >= self.steps
@@ -108,6 +110,8 @@ class GCBIM(BIM):
         fraction: In place of the threshold, the share of points in the mask.
         layer: The Keras layer whose output is read. The default is the last convolution's block.
     """
+
+    dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size", "threshold", "fraction")
 
     steps: int = 20
     threshold: float = 0.6

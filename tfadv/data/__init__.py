@@ -1,13 +1,15 @@
 """Data sets: readers, writers and generators. None of them imports TensorFlow."""
 
 from tfadv.data.dataset import Column, Dataset
+from tfadv.data.flow_generator import generate_flows
 from tfadv.data.generator import generate_radio
-from tfadv.data.idx import read_idx, write_idx
+from tfadv.data.idx import read_idx, write_idx, write_idx_set
 from tfadv.data.loading import load
+from tfadv.data.radioml import write_radioml
 from tfadv.data.selection import select
 from tfadv.data.table_writer import write_table
 
 __all__ = [
-    *("Column", "Dataset", "generate_radio", "load"),
-    *("read_idx", "select", "write_idx", "write_table"),
+    *("Column", "Dataset", "generate_flows", "generate_radio", "load"),
+    *("read_idx", "select", "write_idx", "write_idx_set", "write_radioml", "write_table"),
 ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfadv.data.labels import check_range, find, read_labels
+from tfadv.data.labels import check_range, class_numbers, find, read_labels
 from tfadv.errors import InputError, explained
 
 
@@ -127,6 +127,10 @@ class Dataset:
             snr=None if self.snr is None else self.snr[rows],
             aside={name: cells[rows] for name, cells in self.aside.items()},
         )
+
+    def class_number(self, name: str | int) -> int:
+        """The label that a user means by a name or a number."""
+        return int(class_numbers([name], self.classes)[0])
 
     def labelled_as(self, classes: tuple[str, ...] | None) -> "Dataset":
         """The same rows, with the labels matched by name to a model's classes.

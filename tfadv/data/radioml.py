@@ -51,7 +51,7 @@ def read_2018(path: Path) -> Dataset:
     )
 
 
-def write_2018(path: str | Path, parts: Iterable[Dataset], *, generated: bool) -> None:
+def write_radioml(path: str | Path, parts: Iterable[Dataset], *, generated: bool) -> None:
     """Write labelled frames in the 2018 layout, a part at a time."""
     partial = Path(f"{path}.partial")
     try:

@@ -54,7 +54,7 @@ class ArrayEncoding(Encoding):
         stored = values.astype(start.dtype)
         # Step one float back towards the start wherever rounding went past the exact value.
         past = (stored - values) * (values - start) > 0
-        stored = np.where(past, np.nextafter(stored, start), stored)
+        np.nextafter(stored, start, out=stored, where=past)
         return stored[..., 0] + 1j * stored[..., 1] if self.dtype.kind == "c" else stored
 
     def layout(self, features: tf.Tensor) -> tf.Tensor:

@@ -77,7 +77,7 @@ class Kernel:
         with _TRACING:
             if method not in self._traced:
                 self._traced[method] = self._trace(method, arguments, flat)
-        return tf.nest.map_structure(np.asarray, self._traced[method](*flat))
+        return tf.nest.map_structure(lambda t: t.numpy(), self._traced[method](*flat))
 
     def _trace(self, method: str, like: Any, flat: list[tf.Tensor]) -> Any:
         def call(*tensors: tf.Tensor) -> Any:

@@ -11,7 +11,13 @@ from tfadv.engine.kernel import Batch, Kernel, Progress
 
 
 def take(structure: Any, rows: NDArray[np.intp]) -> Any:
-    return tf.nest.map_structure(lambda a: a if a is None else a[rows], structure)
+    return tf.nest.map_structure(lambda a: a if a is None else a.take(rows, axis=0), structure)
+
+
+def _copy(target: Any, to: NDArray[np.intp], source: Any, rows: NDArray[np.intp]) -> None:
+    for into, array in zip(tf.nest.flatten(target), tf.nest.flatten(source), strict=True):
+        if into is not None:
+            into[to] = array.take(rows, axis=0)
 
 
 def search(
@@ -35,19 +41,20 @@ def search(
         peak=np.zeros(total, np.float32),
         blind=np.ones(total, bool),
     )
-    stored = tf.nest.flatten((progress, last))
 
-    rows, admitted = np.arange(0), 0
-    while len(rows) or admitted < total:
+    rows, admitted = np.arange(size) % total, min(size, total)  # The row in each slot.
+    fixed, slots = take((batch, progress), rows)
+    slots.done[admitted:] = True
+    while (busy := ~slots.done).any():
         if cancelled.is_set():
             raise KeyboardInterrupt
-        new = np.arange(admitted, min(admitted + size - len(rows), total))
-        rows, admitted = np.concatenate([rows, new]), admitted + len(new)
-        padded = np.resize(rows, size)
         # While rows wait, come back for them once a quarter of the batch is idle.
         live = np.int32(size * 3 // 4 if admitted < total else 0)
-        advanced = kernel("advance", numbers, take(batch, padded), take(progress, padded), live)
-        for array, values in zip(stored, tf.nest.flatten(advanced), strict=True):
-            array[rows] = values[: len(rows)]
-        rows = rows[~progress.done[rows]]
+        slots, points = kernel("advance", numbers, fixed, slots, live)
+        free = np.flatnonzero(busy & slots.done)
+        _copy((progress[1:], last), rows[free], (slots[1:], points), free)
+        new = np.arange(admitted, min(admitted + len(free), total))
+        free, admitted = free[: len(new)], admitted + len(new)
+        rows[free] = new
+        _copy((fixed, slots), free, (batch, progress), new)
     return progress, last

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 import tfadv
-from tfadv import diagnosis, metrics
+from tfadv import diagnosis, folder, metrics
 from tfadv.attacks import Attack, named
 from tfadv.classifier import weights_hash, wrap
 from tfadv.engine.job import check_pairing
 from tfadv.errors import InputError
-from tfadv.evaluation import budgets, folder, subject
+from tfadv.evaluation import budgets, subject
 from tfadv.evaluation.series import Context, Series
 from tfadv.result import Verdicts
 from tfadv.running import prepare, read_shard, read_targets, shards

@@ -12,7 +12,7 @@ from tfadv.attacks import Attack
 from tfadv.data import Dataset, select, write_table
 from tfadv.engine.job import Job, Shard
 from tfadv.evaluation.budgets import Plan, noise_power
-from tfadv.evaluation.folder import ExampleFile
+from tfadv.folder import ExampleFile
 from tfadv.result import Result, Verdicts
 from tfadv.threat import Threat
 

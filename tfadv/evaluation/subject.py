@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from tfadv.classifier import Classifier
 from tfadv.data import Dataset, load, select
-from tfadv.data.labels import class_numbers
 from tfadv.data.loading import from_objects
 from tfadv.encoding import TableEncoding
 from tfadv.errors import InputError, listed
@@ -79,7 +78,7 @@ def choose_rows(
 def class_number(name: str | int | None, data: Dataset, count: int) -> int | None:
     if name is None:
         return None
-    number = int(class_numbers([name], data.classes)[0])
+    number = data.class_number(name)
     if not 0 <= number < count:
         raise InputError(f"Expected a class from 0 to {count - 1}, received {name}.")
     return number

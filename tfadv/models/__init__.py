@@ -14,10 +14,11 @@ from tfadv.models.radio import radio_cnn, radio_resnet
 if TYPE_CHECKING:
     from tfadv.encoding import Encoding
 
-__all__ = ["RADIO_CNN", "Split", "lenet5", "radio_cnn", "radio_resnet", "save"]
+__all__ = ["RADIO_CNN", "RADIO_RESNET", "Split", "lenet5", "radio_cnn", "radio_resnet", "save"]
 
-# The paper's CNN, trained by train/radio.py on generated frames.
+# The GC-BIM paper's two models, trained by train/radio.py on generated frames.
 RADIO_CNN = Path(__file__).with_name("radio_cnn.keras")
+RADIO_RESNET = Path(__file__).with_name("radio_resnet.keras")
 
 
 def save(

@@ -1,0 +1,78 @@
+"""ART and Foolbox behind one interface, each at its best batch size."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from subjects import Subject, keras
+
+# isort: split
+import foolbox
+import tensorflow as tf
+from art.estimators.classification import TensorFlowV2Classifier
+
+
+def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """The median time of some calls, and the last one's value."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        value = function()
+        times.append(time.perf_counter() - began)
+    return float(np.median(times)), value
+
+
+@dataclasses.dataclass
+class Peer:
+    """A library around a subject's model. An attack is made by a function of the peer."""
+
+    name: str
+    model: Any
+    batch_size: int = 0
+
+    def run(self, attack: Any, subject: Subject, eps: float | None = None) -> Any:
+        if self.name == "ART":
+            return attack.generate(subject.x, np.eye(self.model.nb_classes)[subject.y])
+        cuts = range(self.batch_size, len(subject.x), self.batch_size)
+        batches = zip(np.split(subject.x, cuts), np.split(subject.y, cuts), strict=True)
+        return np.concatenate(
+            [
+                attack(self.model, tf.constant(x), tf.constant(y), epsilons=eps)[1]
+                for x, y in batches
+            ]
+        )
+
+    def tune(self, job: Callable[["Peer", int], Any], sizes: Iterable[int]) -> None:
+        """Keep the batch size at which a short `job` on one batch is fastest for each row."""
+        pace = {}
+        for self.batch_size in sizes:
+            job(self, self.batch_size)
+            pace[self.batch_size] = (
+                timed(lambda: job(self, self.batch_size), 2)[0] / self.batch_size
+            )
+        self.batch_size = min(pace, key=pace.__getitem__)
+
+
+def peers(subject: Subject, bounds: tuple[float, float]) -> list[Peer]:
+    model = subject.without_softmax()
+    loss = keras.losses.CategoricalCrossentropy(from_logits=True)
+    art = TensorFlowV2Classifier(
+        model, model.output_shape[-1], subject.x.shape[1:], loss_object=loss, clip_values=bounds
+    )
+    return [
+        Peer("ART", art),
+        Peer("Foolbox", foolbox.TensorFlowModel(model, bounds)),
+        Peer("Foolbox with tf.function", foolbox.TensorFlowModel(tf.function(model), bounds)),
+    ]
+
+
+def judged(subject: Subject, examples: Any) -> tuple[float, float]:
+    """The share of examples that fool the model in plain Keras, and those examples' median L2."""
+    parts = np.array_split(examples, -(-examples.size // 2**17))
+    fooled = (
+        np.concatenate([subject.model.predict_on_batch(p) for p in parts]).argmax(1) != subject.y
+    )
+    norms = np.linalg.norm((examples - subject.x).reshape(len(fooled), -1), axis=1)
+    return float(fooled.mean()), float(np.median(np.where(fooled, norms, np.inf)))

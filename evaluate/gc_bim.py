@@ -1,0 +1,234 @@
+"""The GC-BIM study: the paper's table and figures, and two controls for its Grad-CAM mask."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tfadv
+from tfadv import figures, radio
+
+BUDGETS = (0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1.0)
+SHARES = (0.01, 0.03, 0.114, 0.25, 0.5, 1.0)
+PAPER = {"accuracy": 0.37, "changed_share": 0.114, "ssim": 0.946}
+STEPS = 20
+
+parts, Recipe = tfadv.attacks.parts, tfadv.attacks.Recipe
+
+
+class RandomMask(tfadv.GCBIM):
+    """GC-BIM with its share of points drawn at random."""
+
+    def recipe(self) -> Any:
+        def mask(task: Any, label: Any) -> Any:
+            scores = tfadv.random.uniform(task.keys, task.region.shape)
+            return parts.top_share(task, scores, self.fraction)
+
+        return Recipe(aim=parts.runner_up, mask=mask)
+
+
+class GradientMask(tfadv.GCBIM):
+    """GC-BIM on the points where the first gradient is largest."""
+
+    def recipe(self) -> Any:
+        def mask(task: Any, label: Any) -> Any:
+            return parts.top_share(task, abs(parts.first_gradient(task, label)), self.fraction)
+
+        return Recipe(aim=parts.runner_up, mask=mask)
+
+
+MASKS = {"Grad-CAM": tfadv.GCBIM, "random": RandomMask, "gradient": GradientMask}
+BASELINES = {"FGSM": tfadv.FGSM(), "PGD": tfadv.PGD(steps=STEPS), "BIM": tfadv.BIM(steps=STEPS)}
+
+
+def main(
+    *models: Path,
+    data: Path | None = None,
+    out: Path = Path("runs/gc_bim"),
+    rows: int = 960,
+    min_snr: float = 20,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> None:
+    """Attack each model under L∞, and write the tables and figures.
+
+    Each attack's budget is the smallest of a grid at which it halves the model's accuracy on a
+    further quarter as many rows, which nothing else uses.
+
+    Args:
+        models: Models from train/radio.py. The default is the embedded CNN and ResNet.
+        data: Labelled frames. Rows that a model was trained on are skipped. Without it, fresh
+            frames are generated.
+        out: The folder for the tables and figures.
+        rows: How many frames the tables use.
+        min_snr: Use frames at this SNR in dB and above.
+        seed: Fixes the frames and the attacks' random draws.
+        overwrite: Replace the study that is in that folder.
+    """
+    with tfadv.folder.staged(out, overwrite) as folder:
+        total = rows + max(rows // 4, 1)
+        levels = np.arange(min_snr, 31, 2)
+        frames = tfadv.data.load(data) if data else tfadv.data.generate_radio(total, levels, seed)
+        if frames.y is None:
+            raise tfadv.InputError(f"{frames.source} has no labels.")
+        studies, text = {}, []
+        for path in models or (tfadv.models.RADIO_CNN, tfadv.models.RADIO_RESNET):
+            model = tfadv.Classifier(path)
+            unseen = np.arange(len(frames))
+            if model.split is not None:
+                unseen = np.setdiff1d(unseen, model.split.training_rows(frames))
+            snr = None if frames.snr is None else (min_snr, np.inf)
+            chosen = tfadv.data.select(frames, unseen, snr=snr, limit=total, seed=seed)
+            tuning = tfadv.data.select(frames, chosen, limit=max(len(chosen) // 5, 1), seed=seed)
+            test = frames.take(np.setdiff1d(chosen, tuning))
+            studies[path.stem] = study(model, frames.take(tuning), test, seed)
+            text += write_up(
+                f"{path.stem} on {len(test):,} rows of {frames.source}", studies[path.stem]
+            )
+            draw_example(model, test, studies[path.stem], folder / path.stem)
+        draw_trade_off(studies, folder / "trade-off.png")
+        (folder / "tables.md").write_text("\n\n".join(text) + "\n", encoding="utf-8")
+        tfadv.folder.write_results(folder, {"data": frames.source, "seed": seed, "models": studies})
+    print(*text, f"Saved in {out}", sep="\n\n")
+
+
+def study(model: Any, tuning: Any, test: Any, seed: int) -> dict[str, Any]:
+    def attack(data: Any, method: Any, eps: float, targeted: bool = False) -> tfadv.Result:
+        target, data = None, data.labelled_as(model.classes)
+        if targeted:
+            logits = model.logits(data.x)
+            logits[np.arange(len(data)), data.y] = -np.inf
+            target = logits.argmax(axis=1)
+        threat = tfadv.Threat("linf", eps)
+        return tfadv.run(model, data, attack=method, threat=threat, target=target, seed=seed)
+
+    def budget(method: Any, targeted: bool = False) -> float:
+        for eps in BUDGETS:
+            result = attack(tuning, method, eps, targeted)
+            if result.robust_accuracy <= result.clean_accuracy / 2:
+                break
+        return eps
+
+    def measured(method: Any, eps: float, targeted: bool = False) -> dict[str, Any]:
+        result = attack(test, method, eps, targeted)
+        return {
+            "eps": eps,
+            "clean_accuracy": result.clean_accuracy,
+            "accuracy": result.robust_accuracy,
+            "interval": tfadv.metrics.interval(result.robust),
+            "success_rate": result.success_rate,
+            "seconds_per_row": result.seconds / len(result),
+            **radio.summarise(radio.measure(result[result.correct])),
+        }
+
+    methods = {name: (method, False) for name, method in BASELINES.items()}
+    methods |= {f"{name}, targeted": (method, True) for name, method in BASELINES.items()}
+    methods["GC-BIM"] = tfadv.GCBIM(steps=STEPS), True
+    share = PAPER["changed_share"]
+    methods[f"GC-BIM, {share:.1%} of points"] = tfadv.GCBIM(steps=STEPS, fraction=share), True
+    table = {name: measured(m, budget(m, aims), aims) for name, (m, aims) in methods.items()}
+    eps = list(table.values())[-1]["eps"]
+    return {
+        "table": table,
+        "by_share": {
+            name: [measured(mask(steps=STEPS, fraction=each), eps) for each in SHARES]
+            for name, mask in MASKS.items()
+        },
+        "by_budget": {
+            name: [measured(mask(steps=STEPS, fraction=share), each) for each in BUDGETS[3:]]
+            for name, mask in MASKS.items()
+        },
+    }
+
+
+def write_up(title: str, found: dict[str, Any]) -> list[str]:
+    headings = [
+        "Attack",
+        "Budget",
+        "Accuracy",
+        "95% interval",
+        "SSIM",
+        "L0",
+        "PSR (dB)",
+        "ms a frame",
+    ]
+    rows = [
+        [name, m["eps"], f"{m['accuracy']:.1%}", "{:.1%} to {:.1%}".format(*m["interval"])]
+        + [f"{m['ssim']:.3f}", f"{m['changed_share']:.1%}", f"{m['psr_db']:.1f}"]
+        + [f"{1000 * m['seconds_per_row']:.1f}"]
+        for name, m in found["table"].items()
+    ]
+    by_share = [
+        [name, *(f"{m['success_rate']:.1%}" for m in curve)]
+        for name, curve in found["by_share"].items()
+    ]
+    by_budget = [
+        [name, *(f"{m['accuracy']:.1%}, {m['ssim']:.3f}" for m in curve)]
+        for name, curve in found["by_budget"].items()
+    ]
+    first = found["by_share"]["Grad-CAM"][0]
+    return [
+        f"{title}: clean accuracy {first['clean_accuracy']:.1%}. Iterative attacks take up to "
+        f"{STEPS} steps of a quarter of the budget.",
+        figures.markdown(headings, rows),
+        f"Success by the mask's share of the points, at a budget of {first['eps']:g}:",
+        figures.markdown(["Mask", *map("{:.1%}".format, SHARES)], by_share),
+        f"Accuracy and SSIM by budget, with {PAPER['changed_share']:.1%} of the points in the mask:",
+        figures.markdown(["Mask", *BUDGETS[3:]], by_budget),
+    ]
+
+
+def draw_trade_off(studies: dict[str, Any], path: Path) -> None:
+    with figures.drawn(path, len(studies), 2, (9, 3.2 * len(studies))) as grid:
+        for (left, right), (name, found) in zip(grid, studies.items(), strict=True):
+            for mask in MASKS:
+                shares, budgets = found["by_share"][mask], found["by_budget"][mask]
+                left.semilogx(SHARES, [m["success_rate"] for m in shares], "o-", label=mask)
+                right.plot(*([m[key] for m in budgets] for key in ("ssim", "accuracy")), "o-")
+            right.plot(PAPER["ssim"], PAPER["accuracy"], "k*", ms=11, label="the paper's figure")
+            left.set_xticks(SHARES, [f"{100 * share:g}%" for share in SHARES])
+            left.set(xlabel="share of points in the mask", ylabel="success")
+            left.set_title(f"{name}, budget {shares[0]['eps']:g}")
+            right.set(xlabel="SSIM", ylabel="accuracy", title="11.4% of points, rising budgets")
+            for axes in (left, right):
+                axes.set_ylim(-0.02, 1.02)
+                figures.percent(axes.yaxis)
+                axes.legend()
+
+
+def draw_example(model: Any, test: Any, found: dict[str, Any], stem: Path) -> None:
+    """A BPSK frame turned into ASK, as in the paper; failing that, any frame that GC-BIM turns."""
+    test, names = test.labelled_as(model.classes), model.classes or test.classes or ()
+    rows, target = np.arange(min(len(test), 64)), None
+    if {"BPSK", "4ASK"} <= set(names) and (test.y == names.index("BPSK")).any():
+        rows, target = np.flatnonzero(test.y == names.index("BPSK"))[:64], "4ASK"
+    for eps in BUDGETS:
+        threat, attack = tfadv.Threat("linf", eps), tfadv.GCBIM(steps=100)
+        result = tfadv.run(model, test.take(rows), attack=attack, threat=threat, target=target)
+        if (turned := result.attacked & result.success).any():
+            break
+    one = result[[turned.argmax()]]
+    aimed = one.prediction if one.target is None else one.target
+    was, now = (radio.to_complex(x)[0] for x in (one.original, one.adversarial))
+    heat = radio.to_complex(model.grad_cam(one.original, aimed))[0].real
+    true, read, aim = (names[k[0]] if names else k[0] for k in (one.y, one.prediction, aimed))
+    with figures.drawn(f"{stem}-example.png", 1, 3, (12, 2.8)) as ((clean, cam, attacked),):
+        for axes, frame in ((clean, was), (attacked, now)):
+            axes.plot(np.c_[frame.real, frame.imag], linewidth=0.6, label=["I", "Q"])
+            axes.set_xlabel("sample")
+        clean.set_title(f"clean {true}")
+        cam.plot(heat, color="black")
+        cam.fill_between(range(len(heat)), heat, where=heat >= attack.threshold, alpha=0.4)
+        cam.set(title=f"Grad-CAM for {aim}, and the mask", xlabel="sample")
+        attacked.set_title(f"read as {read}, at a budget of {eps:g}")
+        attacked.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    with figures.drawn(f"{stem}-waveform.png", 2, 1, (9, 3.6), sharex=True) as panels:
+        for (axes,), name, part in zip(panels, "IQ", (np.real, np.imag), strict=True):
+            axes.plot(np.c_[part(now), part(was)], linewidth=0.7, label=["adversarial", "clean"])
+            axes.set_ylabel(name)
+        axes.set_xlabel("sample")
+        panels[0, 0].legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+if __name__ == "__main__":
+    tfadv.cli.script(main)

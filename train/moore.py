@@ -1,0 +1,78 @@
+"""Train the deception-traffic paper's LeNet-5 on Moore's flows, or on any table of features."""
+
+import math
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tfadv
+from tfadv.startup import keras
+
+Scaling = Literal["log", "minmax", "standard"]
+
+
+def split(data: tfadv.data.Dataset, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Seeded training and test rows at 7:3, with each class in its share."""
+    test = tfadv.data.select(data, limit=round(0.3 * len(data)), seed=seed)
+    return np.setdiff1d(np.arange(len(data)), test), test
+
+
+def train(
+    data: tfadv.data.Dataset,
+    rows: NDArray[np.intp],
+    out: Path,
+    scaling: Scaling = "log",
+    steps: int = 8000,
+    seed: int = 0,
+) -> tfadv.Classifier:
+    """Fit the scaling and the network to `rows`, and save them as one file."""
+    if data.y is None:
+        raise tfadv.InputError(f"{data.source} has no class column; name it with --label.")
+    encoding = tfadv.TableEncoding.fit(data, rows, scaling=scaling, image=True)
+    shape = len(data.classes) if data.classes else int(data.y.max()) + 1, encoding.shape[0]
+    keras.utils.set_random_seed(seed)
+    model, saved = tfadv.models.lenet5(*shape), tfadv.models.lenet5(*shape)
+    epochs = math.ceil(steps / (batches := math.ceil(len(rows) / 128)))
+    rate = keras.optimizers.schedules.CosineDecay(1e-2, epochs * batches)
+    optimiser = keras.optimizers.AdamW(rate, weight_decay=0.02)
+    model.compile(optimiser, "sparse_categorical_crossentropy", steps_per_execution=16)
+    model.fit(encoding.inputs(data.x[rows]), data.y[rows], 128, epochs, verbose=0)
+    saved.set_weights(model.get_weights())  # Without the optimiser's state.
+    trained = tfadv.models.Split.of(data, rows)
+    tfadv.models.save(saved, out, classes=data.classes, encoding=encoding, split=trained)
+    return tfadv.Classifier(out)
+
+
+def main(
+    out: Path,
+    *tables: Path,
+    label: str | None = None,
+    scaling: Scaling = "log",
+    steps: int = 8000,
+    seed: int = 0,
+) -> None:
+    """Train on 70% of the rows, and score on the other 30%.
+
+    Args:
+        out: The .keras file to write. It holds the columns, scaling, class names and split.
+        tables: ARFF or CSV files, or a folder from datasets/moore.py. Without any, a table is
+            generated.
+        label: The class column, if it is not the last one or called label or class.
+        scaling: How each feature is scaled. The paper's is minmax.
+        steps: Batches of 128 rows to train on, rounded up to whole passes.
+        seed: Fixes the split and the first weights.
+    """
+    if out.exists() or out.suffix != ".keras":
+        raise tfadv.InputError(f"Expected the name of a new .keras file, received {out}.")
+    data = tfadv.data.load(tables, label=label) if tables else tfadv.data.generate_flows(20_000)
+    rows, test = split(data, seed)
+    held_out = data.take(test)
+    hits = train(data, rows, out, scaling, steps, seed).predict(held_out.x) == held_out.y
+    summary = f"{out}: {hits.mean():.2%} right on {len(test):,} held-out rows of {data.source}"
+    print(*data.notes, summary, sep="\n")
+
+
+if __name__ == "__main__":
+    tfadv.cli.script(main)
