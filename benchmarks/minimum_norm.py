@@ -4,8 +4,9 @@ import functools
 from typing import Any
 
 import subjects
-from peers import Peer, judged, peers, timed
+from peers import Peer, judged, peers
 from subjects import Subject
+from timing import timed
 
 # isort: split
 from art.attacks import evasion

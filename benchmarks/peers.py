@@ -1,27 +1,17 @@
 """ART and Foolbox behind one interface, each at its best batch size."""
 
 import dataclasses
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from subjects import Subject, keras
+from timing import timed
 
 # isort: split
 import foolbox
 import tensorflow as tf
 from art.estimators.classification import TensorFlowV2Classifier
-
-
-def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    """The median time of some calls, and the last one's value."""
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        value = function()
-        times.append(time.perf_counter() - began)
-    return float(np.median(times)), value
 
 
 @dataclasses.dataclass

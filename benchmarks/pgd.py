@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import subjects
-from peers import Peer, judged, peers, timed
+from peers import Peer, judged, peers
 from subjects import Subject
+from timing import timed
 
 # isort: split
 import foolbox

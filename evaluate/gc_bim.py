@@ -173,7 +173,7 @@ def write_up(title: str, found: dict[str, Any]) -> list[str]:
         figures.markdown(headings, rows),
         f"Success by the mask's share of the points, at a budget of {first['eps']:g}:",
         figures.markdown(["Mask", *map("{:.1%}".format, SHARES)], by_share),
-        f"Accuracy and SSIM by budget, with {PAPER['changed_share']:.1%} of the points in the mask:",
+        f"Accuracy and SSIM by budget, with a mask of {PAPER['changed_share']:.1%} of the points:",
         figures.markdown(["Mask", *BUDGETS[3:]], by_budget),
     ]
 

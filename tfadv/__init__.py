@@ -30,9 +30,22 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    *("BIM", "FGSM", "GCBIM", "PGD", "CarliniWagner", "DeepFool", "Noise"),
-    *("Classifier", "Encoding", "InputError", "Result", "TableEncoding", "Threat"),
-    *("evaluate", "run", "sweep"),
+    "BIM",
+    "FGSM",
+    "GCBIM",
+    "PGD",
+    "CarliniWagner",
+    "DeepFool",
+    "Noise",
+    "Classifier",
+    "Encoding",
+    "InputError",
+    "Result",
+    "TableEncoding",
+    "Threat",
+    "evaluate",
+    "run",
+    "sweep",
 ]
 
 _HOMES = {

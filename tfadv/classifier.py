@@ -112,7 +112,7 @@ class Classifier:
         check_range(labels, network.classes, "labels")
         encoding = self.encoding_for(np.asarray(x))
         maps = tf.function(
-            lambda *batch: grad_cam(network, encoding, *batch, layer), autograph=False
+            lambda x, label: grad_cam(network, encoding, x, label, layer), autograph=False
         )
         return np.maximum(in_batches(maps, network.batch_size(len(labels)), features, labels), 0)
 

@@ -4,6 +4,11 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator
 
+MASKED = (
+    "Gradients are masked: none reaches the model's input. Look for rounding, argmax, a cast to "
+    "integers or stop_gradient in the model or its preprocessing."
+)
+
 
 class InputError(ValueError):
     """A model, data set or setting that cannot be used. The message is one line for the user."""

@@ -16,18 +16,19 @@ from numpy.typing import NDArray
 from tfadv.errors import InputError, explained
 
 FORMAT = 1
+_RESULTS = "results.json"
 
 
 @contextlib.contextmanager
-def staged(out: Path, overwrite: bool = False, mark: str = "results.json") -> Iterator[Path]:
+def staged(out: Path, overwrite: bool = False) -> Iterator[Path]:
     """A scratch folder whose contents become `out` if the block ends well.
 
-    `overwrite` replaces the files of an earlier run, known by its `mark`, and nothing else.
+    `overwrite` replaces the files of an earlier run, and nothing else.
     """
 
     def check() -> None:
         if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-            if not (out / mark).is_file():
+            if _earlier_files(out) is None:
                 raise InputError(f"{out} exists and holds no earlier run; choose a new folder.")
             if not overwrite:
                 raise InputError(f"{out} holds an earlier run; choose a new folder or --overwrite.")
@@ -44,20 +45,28 @@ def staged(out: Path, overwrite: bool = False, mark: str = "results.json") -> It
         if not out.exists():
             folder.rename(out)
             return
-        earlier = json.loads((out / mark).read_bytes()) if (out / mark).exists() else {}
-        (out / mark).unlink(missing_ok=True)
+        earlier = _earlier_files(out) or ()
+        (out / _RESULTS).unlink(missing_ok=True)
         for path in out.rglob("*"):
-            if path.relative_to(out).as_posix() in earlier.get("files", ()):
+            if path.relative_to(out).as_posix() in earlier:
                 path.unlink()
-        for path in sorted(_files(folder), key=lambda name: name == mark):
-            (out / path).parent.mkdir(exist_ok=True)
-            shutil.move(folder / path, out / path)
+        for name in sorted(_files(folder), key=lambda name: name == _RESULTS):
+            (out / name).parent.mkdir(exist_ok=True)
+            shutil.move(folder / name, out / name)
+
+
+def _earlier_files(out: Path) -> list[str] | None:
+    """The files of the run in `out`; None if it holds none, as another tool's results are not."""
+    try:
+        return list(json.loads((out / _RESULTS).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def write_results(folder: Path, results: dict[str, Any]) -> None:
     """Write `results.json` last, with a list of the run's other files."""
     text = to_json({"format": FORMAT, **results, "files": _files(folder)})
-    (folder / "results.json").write_text(text + "\n")
+    (folder / _RESULTS).write_text(text + "\n")
 
 
 def to_json(value: Any) -> str:

@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfadv.encoding import Encoding
-from tfadv.errors import InputError, listed
+from tfadv.errors import MASKED, InputError, listed
 from tfadv.graph import kernels, program, rewrites
-from tfadv.network import Network
+from tfadv.network import Network, with_gradient
 
 _NO_MAP = "Grad-CAM needs a convolution, and found none in the model."
 
@@ -71,6 +71,8 @@ def _feature_maps(network: Network, x: tf.Tensor, layer: str | None) -> tuple[An
 def _from_layers(network: Network, x: tf.Tensor, name: str | None) -> tuple[Any, Any, int]:
     """The same from a Keras model's layers, for a named layer or a graph with control flow."""
     if not isinstance(network.model, keras.Model):
+        if with_gradient(network.logits)(x)[1] is None:
+            raise InputError(MASKED)
         raise InputError("Grad-CAM needs a Keras model for a named layer or a recurrent network.")
     with _recorded(network.model) as calls:
         logits = network.logits(x)
@@ -125,7 +127,7 @@ def _stretch(heat: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
     for source, axis in zip(kept, axes, strict=True):
         old, new = sizes[source], shape[axis]
         centres = (np.arange(new) + 0.5) * old / new - 0.5
-        weights = np.float32([np.interp(centres, np.arange(old), unit) for unit in np.eye(old)])
+        weights = np.array([np.interp(centres, np.arange(old), one) for one in np.eye(old)], "f4")
         heat = tf.tensordot(heat, weights, [[1], [0]])  # The resized axis goes last.
     heat = tf.reshape(heat, [-1, *(n if i in axes else 1 for i, n in enumerate(shape))])
     return heat * tf.ones(shape)

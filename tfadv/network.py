@@ -42,7 +42,7 @@ class Logits:
 
 
 class Network:
-    """`forward`, which runs the user's `model` with its preprocessing, traced for rows like `probe`."""
+    """`forward`, the user's `model` with its preprocessing, traced for rows like `probe`."""
 
     def __init__(
         self, model: Any, forward: Function, probe: NDArray[np.float32], threshold: float | None
@@ -142,8 +142,8 @@ class Network:
     def _agrees(self, function: Function, size: int) -> bool:
         """Whether `function` has the untouched model's logits and gradients on the probe."""
         x = self._probe_batch(size)
-        expected = tf.function(_with_gradient(self.logits), autograph=False)(x)
-        for want, got in zip(expected, _with_gradient(function)(x), strict=True):
+        expected = self._trace(with_gradient(self.logits), size)(x)
+        for want, got in zip(expected, with_gradient(function)(x), strict=True):
             if want is None or got is None:
                 return False
             # A ReLU at zero may fall either way, so gradients get more room than logits.
@@ -158,7 +158,7 @@ class Network:
         if not tf.config.list_logical_devices("GPU"):
             return False
         try:
-            tf.function(_with_gradient(function), jit_compile=True)(self._probe_batch(size))
+            tf.function(with_gradient(function), jit_compile=True)(self._probe_batch(size))
         except tf.errors.OpError:
             return False
         return True
@@ -191,11 +191,11 @@ class Network:
     def _spec(self, size: int | None) -> tf.TensorSpec:
         return tf.TensorSpec((size, *self.probe.shape[1:]))
 
-    def _trace(self, function: Function, size: int | None) -> Any:
+    def _trace(self, function: Callable[[tf.Tensor], Any], size: int | None) -> Any:
         return tf.function(function, autograph=False).get_concrete_function(self._spec(size))
 
 
-def _with_gradient(function: Function) -> Callable[[tf.Tensor], tuple[tf.Tensor, Any]]:
+def with_gradient(function: Function) -> Callable[[tf.Tensor], tuple[tf.Tensor, Any]]:
     """Logits, and the gradient of a fixed mixture of them."""
 
     def both(x: tf.Tensor) -> tuple[tf.Tensor, Any]:

@@ -74,8 +74,10 @@ class Rows:
     def examples(self, which: NDArray[np.intp], delta: NDArray[np.float32]) -> NDArray[Any]:
         """The rows `which` after a change of `delta`, as they will be saved."""
         start = self.values[which]
-        values = self.encoding.unscale(self.features[which] + self._at(self.scale, which) * delta)
-        values = np.where(delta == 0, start, values)
+        features, change = self.features[which], self._at(self.scale, which) * delta
+        moved = features + change
+        np.nextafter(moved, features, out=moved, where=abs(moved - features) > abs(change))
+        values = np.where(delta == 0, start, self.encoding.unscale(moved))
         if self.integer.any():
             whole = start + np.rint(values - start)
             values = np.where(self._at(self.integer, which), whole, values)

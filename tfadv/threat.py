@@ -90,7 +90,7 @@ class Threat:
             return
         eps = float(np.max(self.eps))
         if eps > span > 0:
-            likely = f"{eps:g}/255" if span == 1 else f"{eps * span / 255:.3g}"
+            likely = f"{eps:g}/255" if 0.9 < span <= 1 else f"{eps * span / 255:.3g}"
             raise InputError(
                 f"A budget of {eps:g} is wider than the data's whole range of {span:g}; "
                 f"did you mean {likely}?"

@@ -10,6 +10,15 @@ from tfadv.data.selection import select
 from tfadv.data.table_writer import write_table
 
 __all__ = [
-    *("Column", "Dataset", "generate_flows", "generate_radio", "load"),
-    *("read_idx", "select", "write_idx", "write_idx_set", "write_radioml", "write_table"),
+    "Column",
+    "Dataset",
+    "generate_flows",
+    "generate_radio",
+    "load",
+    "read_idx",
+    "select",
+    "write_idx",
+    "write_idx_set",
+    "write_radioml",
+    "write_table",
 ]

@@ -70,9 +70,7 @@ class Cells:
         distinct = len(set(text))
         if distinct > _MOST_CATEGORIES or (distinct > 20 and distinct > 0.9 * len(text)):
             return Field(Column(self.name), np.array(text, object))
-        # Names that differ only in letter case are one category, under its first spelling.
-        first: dict[str, str] = {}
-        return nominal(self.name, [first.setdefault(c.casefold(), c) if c[1:] else c for c in text])
+        return nominal(self.name, text)
 
 
 def decimal_comma(columns: Sequence[Cells], path: Path) -> bool:

@@ -109,8 +109,8 @@ class Dataset:
             return dataclasses.replace(x, y=labels[0], classes=labels[1])
         with explained(f"Cannot read {source}"):
             if hasattr(x, "as_numpy_iterator"):
-                x, *labels = _drain(x)
-                y = labels[0] if labels and y is None else y
+                x, *rest = _drain(x)
+                y = rest[0] if rest and y is None else y
             if not isinstance(x, LazyRows):
                 x = np.asarray(x)
         if y is None:
@@ -157,7 +157,11 @@ def pixel_range(x: NDArray[Any]) -> tuple[int, int] | None:
         return None
     if x.max() <= 1:
         return 0, 1
-    return (0, 255) if x.max() <= 255 and np.array_equal(x, np.rint(x)) else None
+    return (0, 255) if x.max() <= 255 and (x.max() > 200 or is_whole(x)) else None
+
+
+def is_whole(x: NDArray[Any]) -> bool:
+    return np.array_equal(x, np.rint(x))
 
 
 def _numbers(rows: Any, total: int) -> NDArray[np.intp]:

@@ -1,9 +1,11 @@
 """The 24 modulations of RadioML 2018.01A, as clean baseband waveforms."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-Waves = NDArray[np.complex128]
+Waves = NDArray[np.complexfloating]
 
 SAMPLES_PER_SYMBOL = 8
 
@@ -95,5 +97,5 @@ def _symbol_rates(length: int) -> NDArray[np.floating]:
     return np.fft.fftfreq(length) * SAMPLES_PER_SYMBOL
 
 
-def _filter(waves: NDArray[np.generic], response: NDArray[np.generic]) -> Waves:
+def _filter(waves: NDArray[Any], response: NDArray[Any]) -> Waves:
     return np.fft.ifft(np.fft.fft(waves) * response)

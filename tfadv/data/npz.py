@@ -19,10 +19,11 @@ def read_npz(path: Path) -> Dataset:
             raise InputError(f"Expected the arrays x and y in {path}, found {listed(file.files)}.")
         if "y" not in keys and (stray := {"label", "labels", "target", "y_test"} & set(keys)):
             raise InputError(f"{path} has {listed(stray)}; the labels' array must be named y.")
-        x, y, names, snr, rate = (
+        y, names, snr, rate = (
             file[keys[key]] if key in keys else None
-            for key in ("x", "y", "classes", "snr", "samples_per_symbol")
+            for key in ("y", "classes", "snr", "samples_per_symbol")
         )
+        x = file[keys["x"]]
     classes = None if names is None else tuple(names.astype(str).tolist())
     if y is not None:
         y, classes = read_labels(y, classes, str(path))

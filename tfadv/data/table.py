@@ -155,6 +155,10 @@ def _labels(field: Field, source: str, notes: list[str]) -> tuple[Any, Any, Any]
     """The labels, their names, and which rows have one."""
     if field.is_text:
         field = nominal(field.column.name, field.cells.tolist())
+    if len({name.casefold() for name in field.column.values or ()}) < len(
+        field.column.values or ()
+    ):
+        field = _one_spelling(field, notes)
     keep = ~np.isnan(field.cells)
     if not keep.any():
         return None, None, slice(None)
@@ -164,3 +168,13 @@ def _labels(field: Field, source: str, notes: list[str]) -> tuple[Any, Any, Any]
     if names and set(names) == set(map(str, range(len(names)))):  # {1,0} means the numbers.
         return np.array(names, np.int64)[field.cells[keep].astype(int)], None, keep
     return *read_labels(field.cells[keep], names, source), slice(None) if keep.all() else keep
+
+
+def _one_spelling(field: Field, notes: list[str]) -> Field:
+    """Join classes such as Benign and BENIGN. Single letters stay apart, as an alphabet's do."""
+    first: dict[str, str] = {}
+    text = [first.setdefault(name.casefold(), name) if name[1:] else name for name in field.text()]
+    if joined := sorted(set(field.text()) - set(text)):
+        notes.append(f"Classes joined with their twins in another letter case: {listed(joined)}.")
+    values = [name for name in field.column.values or () if name not in joined]
+    return nominal(field.column.name, text, values)

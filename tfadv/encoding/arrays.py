@@ -34,7 +34,7 @@ class ArrayEncoding(Encoding):
         given = rows.shape[1:] + ((2,) if rows.dtype.kind == "c" else ())
         if wanted is None or _fit(given, wanted):
             return cls(rows.dtype)
-        have, want = ([size for size in shape if size != 1] for shape in (given, wanted))
+        have, want = [n for n in given if n != 1], [n for n in wanted if n != 1]
         for swap in (False, True) if len(have) == 2 and 2 in have else (False,):
             if _fit(sizes := have[::-1] if swap else have, want):
                 rest = iter(sizes)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfadv.data.dataset import Column, Dataset
+from tfadv.data.labels import find
 from tfadv.encoding.base import Encoding
 from tfadv.errors import InputError, listed
 
@@ -84,25 +85,49 @@ class TableEncoding(Encoding):
         for cells in (plain, one_hot):
             if len(cells) == math.prod(shape):
                 return cls(cls.fit(data, scaling="none").features, cells, shape)
+        hints = [f"; {len(one_hot)} cells as one-hot"] * (len(one_hot) != len(plain))
+        hints += [f"; {listed(data.aside)} left out"] * bool(data.aside)
+        hints += ["; no class column, see --label"] * (data.label is None)
         raise InputError(
             f"The model takes rows of shape {shape}, but {data.source} has {len(plain)} feature "
-            f"columns ({len(one_hot)} cells as one-hot). Save the model with its encoding, or "
-            "prepare the rows in file.py:function. If one column is the class, name it with --label."
+            f"columns{''.join(hints)}. Save the model with its encoding, or prepare the rows in "
+            "file.py:function."
         )
 
     def matched(self, data: Dataset) -> "TableEncoding":
         """The same encoding for a table whose columns and values come in another order."""
-        given = {column.name: column for column in data.columns or ()}
-        known = {feature.column.name: feature for feature in self.features}
-        if absent := [name for name in dict(self.cells) if name not in given]:
+        columns = data.columns or ()
+        known = [feature.column.name for feature in self.features]
+        names = [column.name for column in columns]
+        place = dict(zip(known, find(known, names).tolist(), strict=True))
+        if absent := [name for name in dict(self.cells) if place[name] < 0]:
             raise InputError(f"{data.source} lacks the model's columns {listed(absent)}.")
-        features = []
-        for name, column in given.items():
-            feature = known.get(name, Feature(column))
-            if feature.column.values is None and column.values is not None:
-                raise InputError(f"The model takes numbers in {name!r}; {data.source} has text.")
-            features.append(dataclasses.replace(feature, column=column))
-        return dataclasses.replace(self, features=tuple(features))
+        features = [Feature(column) for column in columns]
+        for feature in self.features:
+            if (i := place[feature.column.name]) < 0:
+                continue
+            if feature.column.values is None and columns[i].values is not None:
+                raise InputError(
+                    f"The model takes numbers in {names[i]!r}; {data.source} has text."
+                )
+            integer = feature.column.integer or columns[i].integer
+            column = dataclasses.replace(columns[i], integer=integer)
+            features[i] = dataclasses.replace(feature, column=column)
+        cells = tuple((names[place[name]], value) for name, value in self.cells)
+        return TableEncoding(tuple(features), cells, self.shape)
+
+    def unknown_values(self, data: Dataset) -> list[str]:
+        """The nominal values in `data` that the model has never met, as "column=value"."""
+        names = [column.name for column in data.columns or ()]
+        unknown = []
+        for feature in self.features:
+            (i,) = find([feature.column.name], names)
+            if i >= 0 and feature.column.values and (values := (data.columns or ())[i].values):
+                codes = np.unique(data.x[:, i])
+                present = [values[int(code)] for code in codes[~np.isnan(codes)]]
+                met = find(present, feature.column.values) >= 0
+                unknown += [f"{names[i]}={v}" for v, ok in zip(present, met, strict=True) if not ok]
+        return unknown
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -152,7 +177,7 @@ class TableEncoding(Encoding):
             features = features @ np.eye(len(self.features), dtype=np.float32)[:, sources]
         if any(one_hot := [value is not None for _, value in self.cells]):
             codes = [_code(self.features[position[n]].column, value) for n, value in self.cells]
-            matches = tf.cast(features == np.float32(codes), tf.float32)
+            matches = tf.cast(features == np.array(codes, np.float32), tf.float32)
             features = tf.where(one_hot, matches, features)
         if padding := math.prod(self.shape) - len(sources):
             features = tf.pad(features, [[0, 0], [0, padding]])
@@ -192,7 +217,8 @@ def _cell_values(values: tuple[str, ...] | None, *, single: bool) -> Sequence[st
 def _code(column: Column, value: str | None) -> float:
     """The number that stands for `value` in a column's cells; NaN if none does."""
     if column.values is not None:
-        return column.values.index(value) if value in column.values else math.nan
+        (code,) = find([value or ""], column.values)
+        return code if code >= 0 else math.nan
     try:  # A CSV does not say that a column of 0 and 1 is nominal.
         return float(value or "nan")
     except ValueError:

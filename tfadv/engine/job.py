@@ -52,7 +52,8 @@ class Shard:
     clean: NDArray[np.int64] | None = None  # The model's predictions, where already known.
 
     def __getitem__(self, rows: Any) -> "Shard":
-        return Shard(*(a if a is None else a[rows] for a in vars(self).values()))
+        known = {name: array[rows] for name, array in vars(self).items() if array is not None}
+        return Shard(**known)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfadv import random
 from tfadv.attacks.base import Attack, Seen, State, Task
 from tfadv.encoding import Encoding
-from tfadv.errors import InputError
+from tfadv.errors import MASKED, InputError
 from tfadv.network import Logits, Network
 from tfadv.region import Limits, Region, choose, flatten
 from tfadv.threat import Norm
@@ -188,10 +188,7 @@ def _gradient(
     def backward(weights: tf.Tensor) -> tf.Tensor:
         gradient = tape.gradient(objective, delta, tf.broadcast_to(weights, objective.shape))
         if gradient is None:
-            raise InputError(
-                "Gradients are masked: none reaches the model's input. Look for rounding, argmax, "
-                "a cast to integers or stop_gradient in the model or its preprocessing."
-            )
+            raise InputError(MASKED)
         gradient = tf.ensure_shape(tf.convert_to_tensor(gradient), delta.shape)
         return region.movable(tf.where(tf.math.is_nan(gradient), 0.0, gradient))
 

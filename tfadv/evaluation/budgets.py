@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfadv import radio
-from tfadv.data.dataset import Dataset, pixel_range
+from tfadv.data.dataset import Dataset, is_whole, pixel_range
 from tfadv.data.labels import positions
 from tfadv.encoding import Encoding
 from tfadv.errors import InputError
@@ -55,8 +55,8 @@ def plan(
     data: Dataset,
     encoding: Encoding,
     threat: Threat,
-    given: dict[str, Sequence[Any]],
-    columns: dict[str, Sequence[str]],
+    given: Mapping[str, Sequence[Any]],
+    columns: Mapping[str, Sequence[str]],
     notes: list[str],
 ) -> Plan:
     """Complete `threat` for the data. `given` has the user's budgets under eps, psr and pnr."""
@@ -75,7 +75,7 @@ def plan(
     if pixels and threat.bounds is None:
         threat = dataclasses.replace(threat, bounds=pixels)
         notes.append(f"The rows look like images, so examples stay within {pixels}; see --bounds.")
-    if pixels == (0, 255):
+    if pixels == (0, 255) and is_whole(sample):
         threat = dataclasses.replace(threat, integer=True)
 
     if given.keys() & {"psr", "pnr"}:
@@ -89,7 +89,9 @@ def plan(
     else:
         budgets = _sweep(threat, sample, encoding, size, notes, table=unit == "scale")
     for eps in budgets:
-        check_budget(dataclasses.replace(threat, eps=eps), sample, encoding)
+        check_budget(at_eps := dataclasses.replace(threat, eps=eps), sample, encoding)
+        if threat.bounds is None:
+            at_eps.check_budget(float(np.ptp(encoding.values(sample))), grey_levels=False)
     own_units = _own_units(data, encoding, threat, budgets) if unit == "scale" else None
     return Plan(threat, tuple(budgets), unit, own_units)
 
@@ -119,7 +121,7 @@ def _sweep(
 
 
 def _for_table(
-    data: Dataset, encoding: Encoding, threat: Threat, named: dict[str, Sequence[str]]
+    data: Dataset, encoding: Encoding, threat: Threat, named: Mapping[str, Sequence[str]]
 ) -> Threat:
     """Measure each column in its standard deviation, under the model's own scaling."""
     columns = data.columns or ()

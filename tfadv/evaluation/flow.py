@@ -119,7 +119,12 @@ def evaluate(
         verdicts, entries = zip(*(s.finish() for s in itertools.chain(*grid)), strict=True)
 
         clean = verdicts[0]
-        settings = {"bounds": plan.threat.bounds, "target": aim, "benign": safe, "label": label}
+        settings: dict[str, Any] = {
+            "bounds": plan.threat.bounds,
+            "target": aim,
+            "benign": safe,
+            "label": label,
+        }
         settings |= {**columns, **conditions, "batch_size": job.size, "bfloat16": job.bfloat16}
         results = {
             "format": folder.FORMAT,

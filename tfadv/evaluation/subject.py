@@ -45,9 +45,12 @@ def match_labels(data: Dataset, classifier: Classifier, use: bool, notes: list[s
 
 
 def table_encoding(data: Dataset, classifier: Classifier, notes: list[str]) -> TableEncoding | None:
-    if data.columns is None or classifier.encoding is not None:
-        encoding = classifier.encoding
-        return encoding.matched(data) if encoding and data.columns else encoding
+    if data.columns is None:
+        return classifier.encoding
+    if classifier.encoding is not None:
+        if unknown := classifier.encoding.unknown_values(data):
+            notes.append(f"Values that the model never met count as missing: {listed(unknown)}.")
+        return classifier.encoding.matched(data)
     encoding = TableEncoding.unscaled(data, classifier.input_shape)
     if any(column.values for column in data.columns):
         form = "indices" if len(encoding.cells) == len(data.columns) else "one-hot cells"

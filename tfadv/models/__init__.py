@@ -12,7 +12,7 @@ from tfadv.models.lenet import lenet5
 from tfadv.models.radio import radio_cnn, radio_resnet
 
 if TYPE_CHECKING:
-    from tfadv.encoding import Encoding
+    from tfadv.encoding import TableEncoding
 
 __all__ = ["RADIO_CNN", "RADIO_RESNET", "Split", "lenet5", "radio_cnn", "radio_resnet", "save"]
 
@@ -26,7 +26,7 @@ def save(
     path: str | Path,
     *,
     classes: Sequence[str] | None = None,
-    encoding: "Encoding | None" = None,
+    encoding: "TableEncoding | None" = None,
     split: Split | None = None,
 ) -> None:
     """Save a `.keras` file that also holds the class names, a table's encoding and the split.
@@ -34,4 +34,4 @@ def save(
     `tfadv evaluate` then matches classes and columns by name, and skips the training rows.
     """
     names = None if classes is None else tuple(classes)
-    card.write(model, path, card.Card(names, encoding and encoding.to_dict(), split))
+    card.write(model, path, card.Card(names, encoding.to_dict() if encoding else None, split))

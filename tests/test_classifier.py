@@ -1,0 +1,196 @@
+"""Models in every form give their true logits, and their own verdicts."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import SHAPE, body, predict, rows, sequential
+from keras import layers
+from sklearn import preprocessing
+
+import tfadv
+from tfadv import Classifier, InputError, Threat
+from tfadv.graph import kernels
+from tfadv.network import Network
+
+X = rows()
+THREAT = Threat("linf", 0.5)
+TWIN = sequential(*body(), layers.Rescaling(300.0))
+
+
+def by_hand(x):
+    exp = tf.exp((z := TWIN(x)) - tf.reduce_max(z, 1, keepdims=True))
+    return exp / tf.reduce_sum(exp, 1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        sequential(TWIN, layers.Activation("softmax")),
+        sequential(sequential(TWIN, layers.Softmax()), layers.Reshape((4, 1))),
+        sequential(TWIN, layers.Softmax(), layers.Softmax()),
+        lambda x: tf.nn.softmax(TWIN(x)),
+        lambda x: tf.math.log(tf.nn.softmax(TWIN(x))),
+        tf.function(lambda x: tf.nn.softmax(TWIN(x))),
+        by_hand,
+    ],
+)
+def test_m1_the_softmax_is_cut(model):
+    ours, true = Classifier(model).logits(X), TWIN(X).numpy()
+    np.testing.assert_allclose(ours - ours[:, :1], true - true[:, :1], atol=1e-2)
+
+
+def test_a_head_that_cannot_be_cut_gives_log_probabilities_and_flags_saturated_rows():
+    def ensemble(x):
+        return (tf.nn.softmax(TWIN(x)) + tf.nn.softmax(2 * TWIN(x))) / 2
+
+    with pytest.warns(UserWarning, match="Gradients are masked"):
+        result = tfadv.run(ensemble, X, attack="bim", threat=THREAT)
+    assert result.success.any() and np.all(result.success | result.masked)
+
+
+def test_m2_a_sigmoid_gives_zero_and_its_logit():
+    twin = sequential(*body(1))
+    for model in (twin, sequential(twin, layers.Activation("sigmoid"))):
+        np.testing.assert_allclose(
+            Classifier(model).logits(X), np.c_[np.zeros(24), twin(X)], atol=1e-5
+        )
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.h5", "saved"])
+def test_m4_files(tmp_path, name):
+    model, path = sequential(*body(), layers.Rescaling(300.0), layers.Softmax()), tmp_path / name
+    model.export(str(path), verbose=False) if name == "saved" else model.save(path)
+    np.testing.assert_allclose(Classifier(path).logits(X), TWIN(X), atol=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
+def test_m4_code_inside_a_file_does_not_run(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    sequential(layers.Lambda(lambda x: (open("ran", "w").close(), x)[1]), *body()).save(name)
+    (tmp_path / "ran").unlink()
+    with pytest.raises(InputError, match=r"file\.py:function"):
+        Classifier(name).logits(X)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_m8_channels_first_from_keras_2_is_rewritten_and_attacked(shared):
+    model = Classifier(shared / "models/radioml-resnet-keras2.h5")
+    x = tfadv.data.generate_radio(8).x
+    result = tfadv.run(model, x, threat=Threat("linf", 0.1))
+    assert result.success.all()
+    np.testing.assert_array_equal(result.prediction, predict(model.model, result.adversarial))
+    assert model.network(model.encoding_for(x), x).tuned(8, False).rewritten
+
+
+def test_m11_the_choices_are_listed():
+    a, b = keras.Input(SHAPE, name="a"), keras.Input(SHAPE, name="b")
+    model = keras.Model([a, b], {"class": TWIN(a + b), "snr": a})
+    with pytest.raises(InputError, match=r"'a'.*'b'.*preprocess"):
+        Classifier(model).logits(X)
+    with pytest.raises(InputError, match=r"\['class', 'snr'\]"):
+        Classifier(model, preprocess=lambda x: [x, x]).logits(X)
+
+
+def test_m7_a_constant_prediction_and_a_background_class():
+    y = predict(TWIN, X)
+    with pytest.warns(UserWarning, match="every row.*preprocessing"):
+        tfadv.run(TWIN, X / 1000 + 1, y, attack="noise", threat=THREAT)
+    with pytest.warns(UserWarning, match="background class"):
+        tfadv.run(
+            lambda x: tf.pad(TWIN(x), [[0, 0], [1, 0]], constant_values=-1e4),
+            X,
+            y,
+            attack="noise",
+            threat=THREAT,
+        )
+
+
+def test_new_weights_are_noticed():
+    model = sequential(*body())
+    tfadv.run(model, X, attack="fgsm", threat=THREAT)
+    fresh = sequential(*body(seed=5))
+    model.set_weights(fresh.get_weights())
+    after, expected = (tfadv.run(m, X, attack="fgsm", threat=THREAT) for m in (model, fresh))
+    np.testing.assert_array_equal(after.adversarial, expected.adversarial)
+
+
+def test_a_success_that_only_the_tuned_model_sees_is_attacked_again(monkeypatch):
+    monkeypatch.setattr(Network, "_agrees", lambda *_: True)
+    monkeypatch.setitem(kernels._KERNELS, "dense", lambda x, kernel, bias: -x @ kernel)
+    model = sequential(*body())
+    result = tfadv.run(model, X, attack="bim", threat=THREAT)
+    assert result.success.all()
+    np.testing.assert_array_equal(result.prediction, predict(model, result.adversarial))
+
+
+def test_bfloat16_verdicts_are_taken_in_float32():
+    model = sequential(*body())
+    full, reduced = (
+        tfadv.run(Classifier(model, bfloat16=on), X, threat=Threat("linf", 0.1))
+        for on in (False, True)
+    )
+    np.testing.assert_array_equal(reduced.prediction, predict(model, reduced.adversarial))
+    np.testing.assert_array_equal(reduced.success, full.success)
+    assert 0 < full.success_rate < 1
+
+
+def test_a_nan_output_is_no_success():
+    def model(x):
+        return TWIN(x) + tf.math.log(1e-3 - abs(x[:, :1, 0] - 1))
+
+    x = X.copy()
+    x[:, 0, 0] = 1
+    with pytest.warns(UserWarning, match="masked"):
+        assert not tfadv.run(model, x, attack="fgsm", threat=THREAT).success.any()
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_tf_dataset_is_read_once(batched):
+    y = predict(TWIN, X)
+    items = iter(zip(X, y, strict=True))
+    spec = tf.TensorSpec(SHAPE), tf.TensorSpec((), tf.int64)
+    stream = tf.data.Dataset.from_generator(lambda: items, output_signature=spec)
+    result = tfadv.run(TWIN, stream.batch(7) if batched else stream, threat=THREAT)
+    np.testing.assert_array_equal(
+        result.adversarial, tfadv.run(TWIN, X, y, threat=THREAT).adversarial
+    )
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [lambda x: x.swapaxes(1, 2), lambda x: x[..., None], lambda x: x[..., 0] + 1j * x[..., 1]],
+)
+def test_d5_other_layouts_are_arranged_and_come_back_as_they_were(arrange):
+    expected = tfadv.run(TWIN, X, attack="bim", threat=THREAT).adversarial
+    found = tfadv.run(TWIN, arrange(X), attack="bim", threat=THREAT).adversarial
+    assert found.dtype == arrange(X).dtype
+    np.testing.assert_allclose(found, arrange(expected), atol=1e-6)
+
+
+def test_d5_a_wrong_shape_names_both():
+    with pytest.raises(InputError, match=r"\(16, 2\).*\(2, 128\)"):
+        Classifier(TWIN).logits(rows(3, (2, 128)))
+
+
+@pytest.mark.parametrize(
+    "scaler",
+    [
+        preprocessing.StandardScaler(),
+        preprocessing.StandardScaler(with_mean=False),
+        preprocessing.MinMaxScaler((-1, 1), clip=True),
+        preprocessing.RobustScaler(with_scaling=False),
+    ],
+)
+def test_scikit_learn_scalers(scaler):
+    x = 50 * rows(30, (5,)) + 7
+    scaler.fit(x[10:])
+    found = Classifier(lambda v: v, preprocess=scaler).logits(x)
+    np.testing.assert_allclose(found, scaler.transform(x), rtol=1e-5, atol=1e-5)
+
+
+def test_other_transformers_are_refused():
+    x = rows(30, (5,))
+    with pytest.raises(InputError, match="Standard, MinMax or Robust"):
+        Classifier(lambda v: v, preprocess=preprocessing.PowerTransformer().fit(x)).logits(x)

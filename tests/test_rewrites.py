@@ -1,0 +1,97 @@
+"""The rewritten graph has the Keras model's logits and gradients, and less to do."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import rows, sequential, shaken
+from keras import layers
+
+import tfadv
+from tfadv.graph import program
+
+
+def rewritten(model, x):
+    classifier = tfadv.Classifier(model)
+    return classifier.network(classifier.encoding_for(x), x)
+
+
+def residual():
+    x = keras.Input((12, 3))
+    skip = layers.Conv1D(4, 1)(x)
+    inner = layers.Conv1D(4, 2, padding="same")(layers.ReLU()(layers.BatchNormalization()(skip)))
+    left, right = keras.ops.split(skip + inner, 2, axis=2)
+    return keras.Model(x, layers.Dense(3)(layers.Flatten()(left * right)))
+
+
+def stack(shape, *hidden):
+    return lambda: sequential(*hidden, layers.Flatten(), layers.Dense(3), shape=shape)
+
+
+FIRST = {"data_format": "channels_first"}
+MODELS = {
+    "1-D": stack(
+        (17, 2),
+        layers.Conv1D(4, 3),
+        layers.BatchNormalization(),
+        layers.ReLU(),
+        layers.MaxPool1D(2),
+    ),
+    "2-D": stack(
+        (7, 8, 3),
+        layers.Conv2D(4, (2, 3), padding="same", activation="relu"),
+        layers.MaxPool2D((2, 3), padding="same"),
+    ),
+    "padded on both sides": stack((7, 2), layers.Conv1D(4, 1), layers.MaxPool1D(3, padding="same")),
+    "strided": stack((9, 9, 2), layers.Conv2D(4, 3, 2, "same"), layers.MaxPool2D(3, 2)),
+    "dilated": stack(
+        (12, 2), layers.Conv1D(4, 3, dilation_rate=2, padding="causal", activation="swish")
+    ),
+    "narrow": stack(
+        (1, 12, 2),
+        layers.Conv2D(4, (3, 2), padding="same", **FIRST),
+        layers.BatchNormalization(1),
+        layers.MaxPool2D(2, **FIRST),
+    ),
+    "narrow, valid": stack((12, 2, 1), layers.Conv2D(4, (3, 2), (2, 1))),
+    "depthwise": stack((8, 8, 3), layers.SeparableConv2D(4, 3), layers.GlobalAveragePooling2D()),
+    "dense": stack(
+        (5,),
+        layers.Normalization(mean=2.0, variance=9.0),
+        layers.Dense(8),
+        layers.BatchNormalization(),
+    ),
+    "residual": residual,
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_logits_and_gradients_are_the_keras_models(name):
+    model = shaken(MODELS[name]())
+    shape = model.input_shape[1:]
+    tuned = rewritten(model, rows(8, shape)).tuned(8, False)
+    assert tuned.rewritten
+    x = tf.constant(np.rint(rows(8, shape, seed=3)))  # Other rows than the check's, with ties.
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        ours, theirs = tuned.function(x), model(x)
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    np.testing.assert_allclose(tape.gradient(ours, x), tape.gradient(theirs, x), atol=1e-4)
+
+
+def test_the_radio_cnn_is_left_with_three_operations_a_block():
+    _, root = rewritten(tfadv.models.RADIO_CNN, tfadv.data.generate_radio(8).x).programs(8)
+    operations = [node.op for node in program.nodes(root) if node.op != "reshape"]
+    assert operations == ["input", *["conv", "pool", "Relu"] * 7, *["dense", "Selu"] * 2, "dense"]
+
+
+def test_a_custom_gradient_is_kept():
+    @tf.custom_gradient
+    def rounded(x):
+        return tf.round(8 * x) / 8, lambda g: g
+
+    w, x = rows(6, (3,)), rows(8, (6,))
+    assert not rewritten(lambda v: rounded(v) @ w, x).tuned(8, False).rewritten
+    assert tfadv.run(
+        lambda v: rounded(v) @ w, x, attack="bim", threat=tfadv.Threat("linf", 3)
+    ).success.all()
