@@ -141,7 +141,7 @@ def write_up(summary: dict[str, Any]) -> list[str]:
         f"LeNet-5 on {summary['data']}, with {summary['scaling']} scaling: training accuracy "
         f"{summary['training_accuracy']:.2%}, test accuracy {summary['test_accuracy']:.2%} "
         f"(balanced {summary['balanced_accuracy']:.2%}) on {summary['rows']:,} rows. FGSM's "
-        f"budget is {summary['eps']:g}.",
+        f"budget is {summary['eps']:g}. DFSCT includes compiling the attack.",
         figures.markdown(headings, rates),
         figures.markdown(["Class", "Rows", "Attack", "SCFR", "Went to"], by_class),
         figures.markdown(

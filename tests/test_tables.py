@@ -153,6 +153,7 @@ def test_other_ways_to_save_a_csv(opened, text, encoding):
         ("a;b;label\n1,5;1.200;x\n4;5;y\n", "both as"),
         (CLEAN + "7,8\n", "line 5: expected 3 cells"),
         (CLEAN + "7,fast,b\n", "line 5: the column 'rate' holds numbers"),
+        ("size,rate,label\n1,0.5 s,a\n2,3 s,b\n", "line 2: the column 'rate' holds numbers"),
         ("size,rate,label\n", "no rows"),
     ],
 )
@@ -183,10 +184,11 @@ def test_tables_survive_a_round_trip(tmp_path_factory, names, numbers, suffix):
     assert (again.columns, again.classes) == (columns, data.classes)
 
 
-def test_classes_in_two_letter_cases_are_one(opened):
-    data = opened("n,Label\n1,Benign\n2,DoS\n3,BENIGN\n")
+def test_values_in_two_letter_cases_are_one(opened):
+    data = opened("proto,Label\nTCP,Benign\ntcp,DoS\ntcp,BENIGN\n")
+    assert data.columns == (Column("proto", ("tcp",)),)
     assert data.classes == ("Benign", "DoS") and data.y.tolist() == [0, 1, 0]
-    assert "'BENIGN'" in data.notes[0]
+    assert "'BENIGN'" in data.notes[1]
 
 
 def test_a_formula_stays_text(tmp_path):

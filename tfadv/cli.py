@@ -1,5 +1,6 @@
 """The `tfadv` command."""
 
+import io
 import itertools
 import sys
 import warnings
@@ -157,6 +158,8 @@ def _job(model: Any, data: Any, out: Path, overwrite: bool, **options: Any) -> N
 
 def main(arguments: Sequence[str] | None = None, app: cyclopts.App = app) -> int:
     """Returns 0, 2 for bad input or a failed read or write, or 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="keras|tensorflow|matplotlib")

@@ -14,6 +14,7 @@ from tfadv.errors import InputError
 
 _MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
 _MOST_CATEGORIES = 256
+_WITH_UNIT = re.compile(r"[-+]?[$€£][\d.,]+|[-+]?[\d.,]+(\s?[%$€£]|\s[A-Za-zµ/]{1,6})")
 # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -61,7 +62,10 @@ class Cells:
 
         text = [cell for block in self.blocks for cell in _as_text(block, self.name)]
         wordy = [i for i, cell in enumerate(text) if cell in words]
-        if 2 * len(wordy) < np.count_nonzero(~np.isnan(cells)):
+        with_units = all(map(_WITH_UNIT.fullmatch, words)) and (
+            len(words) > 20 or "." in "".join(words)
+        )
+        if with_units or 2 * len(wordy) < np.count_nonzero(~np.isnan(cells)):
             raise InputError(
                 f"{path}, line {lines[wordy[0]]}: the column {self.name!r} holds numbers, but "
                 f"this cell is {text[wordy[0]]!r}."

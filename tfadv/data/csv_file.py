@@ -12,7 +12,7 @@ import clevercsv
 import numpy as np
 
 from tfadv.data.cells import Cells, decimal_comma, looks_numeric
-from tfadv.data.table import Field, unique_names
+from tfadv.data.table import Field, one_spelling, unique_names
 from tfadv.data.text import open_text
 from tfadv.errors import InputError
 
@@ -41,7 +41,7 @@ def read_csv(path: Path, notes: list[str]) -> list[Field]:
     if not lines:
         raise InputError(f"{path} has a header but no rows.")
     comma = decimal_comma(columns, path)
-    fields = [column.field(comma, path, lines) for column in columns]
+    fields = [one_spelling(column.field(comma, path, lines), notes) for column in columns]
     unnamed_and_empty = [
         not name and not field.is_text and np.isnan(field.cells).all()
         for name, field in zip(header, fields, strict=True)

@@ -1,5 +1,6 @@
 """Labels in every form that users keep them."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,11 +39,16 @@ def read_labels(
     return y.astype(np.int64), names
 
 
+def folded(name: str) -> str:
+    """A name without its letter case or Unicode form."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def find(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
     """Where each name stands in `classes`, or -1. Case counts only where it tells two apart."""
-    folded = {name.casefold(): i for i, name in enumerate(classes)}
+    loose = {folded(name): i for i, name in enumerate(classes)}
     exact = {name: i for i, name in enumerate(classes)}
-    return np.array([exact.get(name, folded.get(name.casefold(), -1)) for name in names], np.int64)
+    return np.array([exact.get(name, loose.get(folded(name), -1)) for name in names], np.int64)
 
 
 def positions(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfadv.data.dataset import Column, Dataset
-from tfadv.data.labels import read_labels
+from tfadv.data.labels import folded, read_labels
 from tfadv.errors import InputError, listed
 
 _LABELS = ("label", "labels", "class", "target")
@@ -46,6 +46,24 @@ def nominal(name: str, text: Sequence[str], values: Sequence[str] | None = None)
     values = tuple(values or sorted(set(text) - {""}))
     codes = {value: float(i) for i, value in enumerate(values)}
     return Field(Column(name, values), np.array([codes.get(cell, np.nan) for cell in text]))
+
+
+def one_spelling(field: Field, notes: list[str]) -> Field:
+    """Join values such as Benign and BENIGN. Single letters stay apart, as an alphabet's do."""
+    values = field.column.values or ()
+    if len(set(map(folded, values))) == len(values):
+        return field
+    text, usual = field.text().tolist(), dict[str, str]()
+    spelling = {
+        name: usual.setdefault(folded(name), name) if name[1:] else name
+        for name, _ in collections.Counter(text).most_common()
+    }
+    if joined := [name for name in spelling if spelling[name] != name]:
+        notes.append(
+            f"Read as their commoner spellings in {field.column.name!r}: {listed(joined)}."
+        )
+    kept = [name for name in values if name not in joined]
+    return nominal(field.column.name, [spelling[name] for name in text], kept)
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
@@ -155,10 +173,7 @@ def _labels(field: Field, source: str, notes: list[str]) -> tuple[Any, Any, Any]
     """The labels, their names, and which rows have one."""
     if field.is_text:
         field = nominal(field.column.name, field.cells.tolist())
-    if len({name.casefold() for name in field.column.values or ()}) < len(
-        field.column.values or ()
-    ):
-        field = _one_spelling(field, notes)
+    field = one_spelling(field, notes)
     keep = ~np.isnan(field.cells)
     if not keep.any():
         return None, None, slice(None)
@@ -168,13 +183,3 @@ def _labels(field: Field, source: str, notes: list[str]) -> tuple[Any, Any, Any]
     if names and set(names) == set(map(str, range(len(names)))):  # {1,0} means the numbers.
         return np.array(names, np.int64)[field.cells[keep].astype(int)], None, keep
     return *read_labels(field.cells[keep], names, source), slice(None) if keep.all() else keep
-
-
-def _one_spelling(field: Field, notes: list[str]) -> Field:
-    """Join classes such as Benign and BENIGN. Single letters stay apart, as an alphabet's do."""
-    first: dict[str, str] = {}
-    text = [first.setdefault(name.casefold(), name) if name[1:] else name for name in field.text()]
-    if joined := sorted(set(field.text()) - set(text)):
-        notes.append(f"Classes joined with their twins in another letter case: {listed(joined)}.")
-    values = [name for name in field.column.values or () if name not in joined]
-    return nominal(field.column.name, text, values)

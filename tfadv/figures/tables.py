@@ -15,6 +15,10 @@ def markdown(headings: Sequence[object], rows: Iterable[Sequence[object]]) -> st
 
     def line(cells: Iterable[object]) -> str:
         texts = (" ".join(str(cell).split()) for cell in cells)
-        return "| " + " | ".join(re.sub(r"[\\|<>\[\]*`&]", r"\\\g<0>", t) for t in texts) + " |"
+        return (
+            "| "
+            + " | ".join(re.sub(r"[\\|<>\[\]*`]|&(?=#?\w+;)", r"\\\g<0>", t) for t in texts)
+            + " |"
+        )
 
     return "\n".join([line(headings), line(["---"] * len(headings)), *map(line, rows)])
