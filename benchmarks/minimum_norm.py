@@ -14,6 +14,10 @@ from foolbox import attacks
 
 import tfadv
 
+# Foolbox's C&W as (rounds, steps, Adam's rate, first c): its defaults cut to 1,000 steps, then
+# short searches that look for its fastest way to a small norm.
+SETTINGS = [(9, 1000, 0.01, 1e-3), (5, 100, 0.003, 0.1), (5, 100, 0.03, 0.1), (4, 50, 0.01, 0.1)]
+
 
 def deepfool(peer: Peer, steps: int = 50) -> Any:
     if peer.name == "ART":
@@ -51,12 +55,7 @@ def compare(
     graph.batch_size = few
     slow = evasion.CarliniL2Method(art.model, batch_size=few, verbose=False)
     note("carliniwagner: ART", rows, functools.partial(art.run, slow, rows))
-    for rounds, steps, rate, constant in [
-        (9, 1000, 0.01, 1e-3),
-        (9, 300, 0.003, 0.1),
-        (5, 100, 0.003, 0.1),
-        (5, 100, 0.03, 0.1),
-    ]:
+    for rounds, steps, rate, constant in SETTINGS:
         attack = attacks.L2CarliniWagnerAttack(rounds, steps, rate, initial_const=constant)
         name = f"carliniwagner: {graph.name}, {rounds} × {steps} steps of {rate}, c from {constant}"
         note(name, rows, functools.partial(graph.run, attack, rows))
@@ -74,9 +73,9 @@ def main(*, only: str = "") -> None:
     if only in "LeNet-5":
         compare(subjects.lenet(1024), (0, 1), (64, 256, 1024), few=256)
     if only in "radio CNN":
-        frames = subjects.radio("radio CNN", tfadv.models.RADIO_CNN, 64)
+        frames = subjects.radio("radio CNN", tfadv.models.RADIO_CNN, 32)
         reach = float(abs(frames.x).max()) + 0.1
-        compare(frames, (-reach, reach), (16, 64), few=16)
+        compare(frames, (-reach, reach), (8, 32), few=8)
 
 
 if __name__ == "__main__":

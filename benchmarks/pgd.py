@@ -1,5 +1,6 @@
 """Time PGD-20 under L∞ beside ART and Foolbox."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,12 +58,19 @@ def compare(subject: Subject, sizes: tuple[int, ...], repeats: int) -> None:
         return tfadv.run(model, subject.x, subject.y, threat=threat, **options).adversarial
 
     rivals, pace = peers(subject, (-100, 100)), {}
-    for peer in rivals:
+    for peer in reversed(rivals):
+        if pace and "channels_first" in str(subject.model.get_config()):
+            # Called eagerly, Keras compiles each such convolution again at every step. A whole run
+            # takes minutes, and several exhaust the process's memory maps.
+            peer.batch_size = rows
+            seconds, _ = timed(partial(peer_pgd, peer, subject, eps, steps=2))
+            note(f"{peer.name}, batch {rows}, scaled from 2 steps", seconds * STEPS / 2, [])
+            continue
         peer.tune(lambda peer, size: peer_pgd(peer, subject.first(size), eps, steps=3), sizes)
-        pace[peer.name], examples = timed(lambda peer=peer: peer_pgd(peer, subject, eps))  # type: ignore[misc]
+        pace[peer.name], examples = timed(partial(peer_pgd, peer, subject, eps))
         note(f"{peer.name}, batch {peer.batch_size}, at {eps}", pace[peer.name], [examples])
-    best = min(rivals, key=lambda peer: pace[peer.name])
-    swept = [timed(lambda e=e: peer_pgd(best, subject, e)) for e in subject.budgets]  # type: ignore[misc]
+    best = min(rivals, key=lambda peer: pace.get(peer.name, np.inf))
+    swept = [timed(partial(peer_pgd, best, subject, e)) for e in subject.budgets]
     once = float(np.median([seconds for seconds, _ in swept]))  # Its work is the same at each.
     note(f"{best.name}, five budgets", 5 * once, [examples for _, examples in swept])
 
@@ -73,10 +81,10 @@ def compare(subject: Subject, sizes: tuple[int, ...], repeats: int) -> None:
     note(f"tfadv, equal work, at {eps}", working, [examples], once)
     for budget, (_, theirs) in zip(subject.budgets, swept, strict=True):
         if judged(subject, theirs)[0] > 0.5:
-            seconds, examples = timed(lambda e=budget: ours(model, e), repeats)  # type: ignore[misc]
+            seconds, examples = timed(partial(ours, model, budget), repeats)
             note(f"tfadv, same answer, at {budget}", seconds, [examples], once)
-    sweep = {"threat": tfadv.Threat("linf"), "budgets": subject.budgets}
-    seconds, results = timed(lambda: tfadv.sweep(model, subject.x, subject.y, **sweep), repeats)  # type: ignore[arg-type]
+    sweep = partial(tfadv.sweep, threat=tfadv.Threat("linf"), budgets=subject.budgets)
+    seconds, results = timed(partial(sweep, model, subject.x, subject.y), repeats)
     note("tfadv, five budgets", seconds, [result.adversarial for result in results], 5 * once)
     reduced = tfadv.Classifier(subject.model, bfloat16=True)
     ours(reduced, eps)
@@ -93,7 +101,7 @@ def compare(subject: Subject, sizes: tuple[int, ...], repeats: int) -> None:
     )
 
 
-def main(*models: Path, only: str = "", repeats: int = 5) -> None:
+def main(*models: Path, only: str = "", repeats: int = 3) -> None:
     """Compare on the radio CNN and a dense network.
 
     Args:

@@ -98,7 +98,9 @@ def test_carlini_wagner_finds_the_closed_form_distance_at_any_scale(confidence, 
 
 
 def test_carlini_wagner_with_the_authors_settings():
-    attack = tfadv.CarliniWagner(steps=1000, rounds=9, step_size=0.01, constant=1e-3, tanh=True)
+    attack = tfadv.CarliniWagner(
+        steps=1000, rounds=9, step_size=0.01, constant=1e-3, tanh=True, warm=False
+    )
     w = W[:, :1]
     far = X[
         abs(X @ w)[:, 0] > 0.6 * np.linalg.norm(w)

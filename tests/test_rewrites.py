@@ -61,6 +61,7 @@ MODELS = {
         layers.Dense(8),
         layers.BatchNormalization(),
     ),
+    "LeNet-5": lambda: sequential(*tfadv.models.lenet5(3, 6).layers[1:-1], shape=(6, 6, 1)),
     "residual": residual,
 }
 

@@ -48,7 +48,7 @@ class Network:
         self, model: Any, forward: Function, probe: NDArray[np.float32], threshold: float | None
     ):
         self.model, self.forward, self.probe = model, forward, probe
-        with explained(f"The model does not accept rows of shape {probe.shape[1:]}"):
+        with explained(f"The model cannot be traced on rows of shape {probe.shape[1:]}"):
             self._outputs = self._trace(forward, None)
             outputs = self._outputs(probe).numpy()
         if outputs.shape[:1] != probe.shape[:1] or np.squeeze(outputs[0]).ndim > 1:
@@ -105,8 +105,8 @@ class Network:
     def batch_size(self, rows: int) -> int:
         """One of a few sizes: as large as keeps the widest layer in the cache, or fills a GPU."""
         room = 2**25 if tf.config.list_logical_devices("GPU") else 2**19
-        fits = min(room // self._widest, rows)
-        return max([size for size in (8, 64, 512, 4096) if size <= 2 * fits], default=1)
+        fits = min(room // self._widest, 2 * rows)
+        return max([size for size in (8, 64, 512, 4096) if size <= fits], default=1)
 
     @functools.cached_property
     def _widest(self) -> int:

@@ -68,6 +68,8 @@ class Attack(abc.ABC):
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
     # Keep the smallest success, which needs no budget, and not the first.
     minimises: ClassVar[bool] = False
+    # Stop once a forward pass shows that the new point fools, which saves many gradients.
+    looks_ahead: ClassVar[bool] = False
     # Fields that reach the loop as tensors, so that changing them traces nothing.
     dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size")
 

@@ -17,29 +17,31 @@ _PACE = 0.1  # The share of the expected distance that Adam's first step covers.
 class CarliniWagner(Attack):
     """Minimise `‖delta‖² + c · max(confidence - margin, 0)` with Adam (Carlini and Wagner 2017).
 
-    Each round starts at the clean row with a new c, found by bisection, and ends early when a
-    tenth of its steps brings no gain. By default the step and the first c come from the row's
-    linearised distance to the boundary, so the data may have any scale. The authors' settings for
-    data in [0, 1] are `steps=10_000, rounds=9, step_size=0.01, constant=1e-3, tanh=True`.
+    Each round has a new c, found by bisection, and ends early when a tenth of its steps (at least
+    10) brings no gain. By default the step and the first c come from the row's linearised distance
+    to the boundary, so the data may have any scale. The authors' settings for data in [0, 1] are
+    `steps=10_000, rounds=9, step_size=0.01, constant=1e-3, tanh=True, warm=False`.
 
     Args:
         steps: The most steps in a round.
-        rounds: How many values of c to try.
+        rounds: How many values of c to try. A row with no success yet gets at least 9.
         confidence: κ, the margin in logits that an example must reach.
         step_size: Adam's rate.
         constant: The first c.
         tanh: Keep to two-sided bounds by a change of variables, and not by clipping.
+        warm: Start a round where the last one ended, and not at the clean row.
     """
 
     norms: ClassVar[tuple[str, ...]] = ("l2",)
     minimises: ClassVar[bool] = True
 
-    steps: int = 100
-    rounds: int = 5
+    steps: int = 50
+    rounds: int = 4
     confidence: float = 0.0
     step_size: float | None = None
     constant: float | None = None
     tanh: bool = False
+    warm: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,8 +76,11 @@ class CarliniWagner(Attack):
         over = (state["t"] >= steps) | (checking & ~(loss < 0.9999 * state["checked"]))
         state["checked"] = tf.where(checking, loss, state["checked"])
 
-        done = over & (state["round"] + 1 >= self.rounds)
+        rounds = tf.where(tf.math.is_inf(state["best"]), max(float(self.rounds), 9.0), self.rounds)
+        done = over & (state["round"] + 1 >= rounds)
         following = {**self._next_constant(state), **self._new_round(task)}
+        if self.warm:
+            del following["delta"], following["w"]
         state |= {k: choose(over & ~done, v, state[k]) for k, v in following.items()}
         return state, done
 

@@ -25,6 +25,7 @@ class DeepFool(Attack):
     """
 
     minimises: ClassVar[bool] = True
+    looks_ahead: ClassVar[bool] = True
 
     steps: int = 50
     candidates: int = 10
@@ -54,9 +55,9 @@ class DeepFool(Attack):
         leads, gradients = (tf.unstack(each, axis=1) for each in (seen.objective, seen.gradient))
         for lead, gradient in zip(leads, gradients, strict=True):
             direction = region.steepest(region.unblocked(gradient, delta))
-            distance = (2 * seen.noise - lead) / region.dot(gradient, direction)
+            distance = tf.nn.relu(2 * seen.noise - lead) / region.dot(gradient, direction)
             step = choose(distance < nearest, region.per_row(distance) * direction, step)
             nearest = tf.where(distance < nearest, distance, nearest)
         moved = region.clip(delta + (1 + self.overshoot) * step)
-        done = seen.fooled | (seen.step >= self.steps) | tf.math.is_inf(nearest)
-        return {**state, "delta": choose(done, delta, moved)}, done
+        done = (seen.step + 1 >= self.steps) | tf.math.is_inf(nearest)
+        return {**state, "delta": moved}, done

@@ -107,45 +107,54 @@ class Kernel:
         return progress, task.region.repair(task.region.project(last) if attack.minimises else last)
 
     def _step(self, attack: Attack, task: Task, old: Progress) -> Progress:
-        region = task.region
-        delta = region.repair(old.state["delta"])
+        delta = task.region.repair(old.state["delta"])
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(delta)
-            logits = tf.ensure_shape(
-                self.logits.function(region.point(delta)), (delta.shape[0], self.network.classes)
-            )
+            logits = self._logits(task, delta)
             objective = attack.objective(logits, old.state, task)
         gradient, blind = None, tf.zeros_like(old.blind)
         if objective is not None:
-            gradient = _gradient(tape, objective, delta, region)
+            gradient = _gradient(tape, objective, delta, task.region)
             blind = old.blind & tf.reduce_all(flatten(gradient) == 0, axis=1)
 
-        margin = task.margin(logits)
+        new, fooled, noise = self._record(attack, task, old, delta, logits)
+        state, done = attack.update(
+            old.state, Seen(old.step, logits, objective, gradient, fooled, noise), task
+        )
+        if attack.looks_ahead:
+            delta = task.region.repair(state["delta"])
+            new, fooled, _ = self._record(attack, task, new, delta, self._logits(task, delta))
+            done |= fooled
+        new = new._replace(state=state, step=old.step + 1, done=new.done | done, blind=blind)
+        return tf.nest.map_structure(lambda was, now: choose(old.done, was, now), old, new)
+
+    def _logits(self, task: Task, delta: tf.Tensor) -> tf.Tensor:
+        logits = self.logits.function(task.region.point(delta))
+        return tf.ensure_shape(logits, (delta.shape[0], self.network.classes))
+
+    def _record(
+        self, attack: Attack, task: Task, old: Progress, delta: tf.Tensor, logits: tf.Tensor
+    ) -> tuple[Progress, tf.Tensor, tf.Tensor]:
+        """Keep `delta` where it is the best so far. Also returns if it fools, and the noise."""
+        margin, eps = task.margin(logits), task.region.limits.eps
         peak = tf.maximum(old.peak, tf.reduce_max(abs(logits), axis=1))
         noise = self.logits.noise * peak + 1e-6 * self.network.squashed
         fooled = margin > noise + getattr(attack, "confidence", 0.0)
         if attack.minimises:
-            size = region.size(delta)
-            found = fooled & (size <= region.limits.eps)
-            score = tf.where(found, -size, -math.inf)
-            enough = found & tf.math.is_finite(region.limits.eps)
+            size = task.region.size(delta)
+            found = fooled & (size <= eps)
+            score, enough = tf.where(found, -size, -math.inf), found & tf.math.is_finite(eps)
         else:
             # A point within the noise of the boundary is kept for the user's model to judge.
             found, enough, score = fooled, fooled, tf.where(margin >= -noise, margin, -math.inf)
-
-        seen = Seen(old.step, logits, objective, gradient, fooled, noise)
-        state, done = attack.update(old.state, seen, task)
-        new = Progress(
-            state=state,
-            step=old.step + 1,
-            done=done | enough if task.early_stop else done,
+        new = old._replace(
+            done=old.done | enough if task.early_stop else old.done,
             best=choose(score > old.score, delta, old.best),
             score=tf.maximum(score, old.score),
             found=found | old.found,
             peak=peak,
-            blind=blind,
         )
-        return tf.nest.map_structure(lambda was, now: choose(old.done, was, now), old, new)
+        return new, fooled, noise
 
     def _task(self, batch: Batch) -> Task:
         seed, row, restart = tf.unstack(batch.identity, axis=1)

@@ -26,7 +26,9 @@ def fold(root: Node) -> Node:
 
 
 def optimise(root: Node) -> Node:
-    return rewrite(rewrite(fold(root), pool_first), merge_views, sink_view, widen_narrow)
+    return rewrite(
+        rewrite(fold(root), pool_first), merge_views, sink_view, widen_narrow, pool_in_blocks
+    )
 
 
 def rewrite(root: Node, *rules: Rule) -> Node:
@@ -115,13 +117,15 @@ def pool_first(node: Node, sole: bool) -> Node | None:
 def widen_narrow(node: Node, _sole: bool) -> Node | None:
     """Turn a convolution over a narrow strip, such as (1024, 2), into a 1-D one.
 
-    The strip's width joins the channels, so the long axis is the one that is vectorised.
+    The strip's width joins the channels, so the long axis is the one that is vectorised. A small
+    image with too few channels to fill a vector gains too, despite the zeros that it multiplies.
     """
     if node.op != "conv" or node.attrs["strides"][1] != 1:
         return None
     (x,), kernel = node.inputs, node.attrs["kernel"]
     (rows, length, width, channels), (_, out_length, out_width, filters) = x.shape, node.shape
-    if length == 1 or width > min(kernel.shape[1], 2):
+    thin = min(channels, filters) < 16 and width <= 16 and width * max(channels, filters) <= 256
+    if length == 1 or not (thin or width <= min(kernel.shape[1], 2)):
         return None
     along, (before, _) = node.attrs["pads"]
     band = np.zeros((len(kernel), width, channels, out_width, filters), np.float32)
@@ -137,6 +141,25 @@ def widen_narrow(node: Node, _sole: bool) -> Node | None:
     line = reshape(x, (rows, 1, length, width * channels))
     wide = Node("conv", (line,), (rows, 1, out_length, out_width * filters), attrs)
     return reshape(wide, node.shape)
+
+
+def pool_in_blocks(node: Node, sole: bool) -> Node | None:
+    """Reorder a widened convolution's outputs, so that pooling compares long runs of values."""
+    if node.op != "pool" or not sole or node.inputs[0].op != "reshape":
+        return None
+    (rows, length, width, channels), (conv,) = node.inputs[0].shape, node.inputs[0].inputs
+    taps, kept = node.attrs["window"][2], node.shape[2]
+    if conv.op != "conv" or conv.shape != (rows, 1, length, width * channels):
+        return None
+    if kept == 1 or kept * taps != width or node.shape[3] != channels:
+        return None
+    order = np.arange(width * channels).reshape(kept, taps, channels).swapaxes(0, 1).ravel()
+    weights = {name: conv.attrs[name][..., order] for name in ("kernel", "bias")}
+    blocks = reshape(
+        replace(conv, attrs=conv.attrs | weights), (rows, length, taps, kept * channels)
+    )
+    shape = (rows, node.shape[1], 1, kept * channels)
+    return reshape(Node("pool", (blocks,), shape, node.attrs | {"shape": shape}), node.shape)
 
 
 def _per_channel(node: Node) -> bool:
