@@ -57,7 +57,7 @@ def compare(subject: Subject, sizes: tuple[int, ...], repeats: int) -> None:
         threat = tfadv.Threat("linf", eps)
         return tfadv.run(model, subject.x, subject.y, threat=threat, **options).adversarial
 
-    rivals, pace = peers(subject, (-100, 100)), {}
+    rivals, pace = peers(subject, (-100, 100)), dict[str, float]()
     for peer in reversed(rivals):
         if pace and "channels_first" in str(subject.model.get_config()):
             # Called eagerly, Keras compiles each such convolution again at every step. A whole run

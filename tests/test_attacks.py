@@ -128,6 +128,12 @@ def test_a_sweep_never_loses_a_success_and_keeps_each_budget(attack):
         )
 
 
+@pytest.mark.parametrize("bounds", [(0, None), np.array([0, np.inf])])
+def test_a_one_sided_bound(bounds):
+    result = tfadv.run(LINEAR, abs(X), attack="fgsm", threat=Threat("linf", 9, bounds))
+    assert result.adversarial.min() == 0 and result.adversarial.max() > 9
+
+
 def test_without_early_stop_every_row_takes_every_step():
     result = tfadv.run(
         LINEAR, X, Y, attack=tfadv.BIM(steps=7), threat=Threat("linf", 2), early_stop=False

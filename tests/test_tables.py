@@ -264,6 +264,8 @@ def test_moores_layout(shared, tmp_path):
     data = load(tmp_path / "idx")
     assert [data.classes[label] for label in data.y] == ["FTP-CONTROL", "INTERACTIVE"]
     np.testing.assert_array_equal(data.x, load(tmp_path / "entry01.arff").x)
+    tenths = [dataclasses.replace(data, x=x) for x in (data.x / 10, np.float32(data.x / 10))]
+    assert tenths[0].fingerprint() == tenths[1].fingerprint() != data.fingerprint()
     cells = TableEncoding.fit(data, scaling="minmax", image=True).inputs(data.x)
     assert cells.shape == (2, 16, 16, 1) and not cells.reshape(2, -1)[:, 248:].any()
     flags = [i for i, column in enumerate(layout) if "{" in column["type"]]

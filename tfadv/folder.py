@@ -63,6 +63,15 @@ def _earlier_files(out: Path) -> list[str] | None:
         return None
 
 
+def check_room(folder: Path, size: int) -> None:
+    """Refuse at the start a run whose examples cannot fit on the disk."""
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"The examples need {size / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB free; "
+            "use --limit, or fewer attacks or budgets."
+        )
+
+
 def write_results(folder: Path, results: dict[str, Any]) -> None:
     """Write `results.json` last, with a list of the run's other files."""
     text = to_json({"format": FORMAT, **results, "files": _files(folder)})

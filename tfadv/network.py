@@ -122,12 +122,11 @@ class Network:
         """The frozen graph and its rewritten form, if that agrees with the untouched model."""
         try:
             source = program.read(freeze(self._trace(self.logits, size)).outputs[0])
-        except (program.Unsupported, ValueError, tf.errors.OpError):
+            root = rewrites.optimise(source)
+            agrees = self._agrees(functools.partial(kernels.execute, root), size)
+        except (program.Unsupported, LookupError, TypeError, ValueError, tf.errors.OpError):
             return None
-        root = rewrites.optimise(source)
-        return (
-            (source, root) if self._agrees(functools.partial(kernels.execute, root), size) else None
-        )
+        return (source, root) if agrees else None
 
     def _tuned(self, size: int, bfloat16: bool) -> Logits:
         """The rewritten model where there is one; else the untouched one."""

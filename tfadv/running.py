@@ -76,7 +76,7 @@ def sweep(
     A row that falls keeps its example at every larger budget, and is not attacked again.
     """
     threats = [dataclasses.replace(threat, eps=eps) for eps in budgets]
-    if not threats or any(np.any(a.eps > b.eps) for a, b in itertools.pairwise(threats)):
+    if not threats or any(np.any(np.greater(a.eps, b.eps)) for a, b in itertools.pairwise(threats)):
         raise InputError(f"Expected budgets in rising order, received {budgets}.")
     return _run(model, x, y, attack, threats, target, seed, batch_size, True)
 

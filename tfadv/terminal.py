@@ -61,7 +61,7 @@ def show(results: dict[str, Any], folder: object) -> None:
     console.print(_attacks(results))
     for warning in results["warnings"]:
         say(f"Warning: {warning}", "bold yellow")
-    say(f"Saved in {folder}")
+    say(f"The examples, figures and results by class are in {folder}")
 
 
 def _share(value: float, interval: Sequence[float]) -> str:

@@ -1,6 +1,7 @@
 """What an attacker may change."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -24,8 +25,8 @@ class Threat:
         norm: How a perturbation is measured. L0 counts scalars.
         eps: The budget, as a number, a fraction such as "8/255", or a number for each row.
             None asks a minimum-norm attack for the smallest perturbation that it can find.
-        bounds: The lowest and highest value, in the data's units. None means unbounded, unless
-            the classifier knows the range or the rows' type is a whole number.
+        bounds: The lowest and highest value, in the data's units; either may be None. With
+            none, the classifier's range applies, or that of the rows' whole-number type.
         mask: True where a value may change.
         scale: The unit in which each feature's change is measured.
         integer: True where a value may change only by whole numbers.
@@ -50,8 +51,8 @@ class Threat:
             value = getattr(self, name)
             if value is not None and not np.all(np.isfinite(value) & (np.asarray(value) >= 0)):
                 raise InputError(f"Expected {name} to be finite and at least 0, received {value}.")
-        if self.bounds is not None and not (len(self.bounds) == 2 and _ordered(*self.bounds)):
-            raise InputError(f"Expected bounds as (lowest, highest), received {self.bounds}.")
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", _sides(self.bounds))
 
     def select(self, rows: Any, total: int, rank: int) -> "Threat":
         """The threat to some of `total` rows, in an array with `rank` axes."""
@@ -111,5 +112,12 @@ def number(text: str) -> float:
         raise InputError(f"Expected a budget such as 0.03 or 8/255, received {text!r}.") from None
 
 
-def _ordered(low: ArrayLike, high: ArrayLike) -> bool:
-    return bool(np.all(np.less_equal(low, high)))
+def _sides(bounds: Any) -> tuple[Any, Any]:
+    if isinstance(bounds, Collection) and len(bounds) == 2:
+        low, high = (
+            far if side is None else side
+            for side, far in zip(bounds, (-np.inf, np.inf), strict=True)
+        )
+        if np.all(np.less_equal(low, high)):
+            return low, high
+    raise InputError(f"Expected bounds as (lowest, highest), received {bounds}.")

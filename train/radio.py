@@ -27,9 +27,9 @@ class Batches(keras.utils.PyDataset):
     def __getitem__(self, index: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         assert self.data.y is not None
         rows = np.sort(self.rows[index * self.size :][: self.size])
-        frames = np.ascontiguousarray(self.data.x[rows], np.float32).view(np.complex64)
-        turn = np.exp(2j * np.pi * self.rng.random((len(rows), 1, 1))).astype(np.complex64)
-        return (frames * turn).view(np.float32), self.data.y[rows]
+        turn = np.exp(2j * np.pi * self.rng.random((len(rows), 1)))
+        frames = tfadv.radio.to_complex(self.data.x[rows]) * turn
+        return np.stack([frames.real, frames.imag], -1).astype(np.float32), self.data.y[rows]
 
     def on_epoch_end(self) -> None:
         self.rows = self.rng.permutation(self.rows)
@@ -66,22 +66,22 @@ def main(
         frames = tfadv.data.generate_radio(rows, np.arange(min_snr, 31, 2), seed)
     else:
         frames = tfadv.data.load(data)
-    if frames.y is None or frames.x.shape[2:] != (2,):
-        raise tfadv.InputError(
-            f"Expected labelled frames of (samples, 2), received {frames.x.shape}."
-        )
+    if frames.y is None or not tfadv.radio.is_frames(frames.x):
+        raise tfadv.InputError(f"Expected labelled I/Q frames, received {frames.x.shape}.")
     order = np.random.default_rng(seed).permutation(len(frames))
     if frames.snr is not None:
         order = order[frames.snr[order] >= min_snr]
+    if len(order) < 2:
+        raise tfadv.InputError(f"{frames.source} has too few frames at {min_snr:g} dB and above.")
     train, test = np.split(order, [round(0.7 * len(order))])
     split = tfadv.models.Split.of(frames, train)
     batches = Batches(frames, train, batch_size, seed)
-    shape = len(frames.classes) if frames.classes else int(frames.y.max()) + 1, frames.x.shape[1]
+    classes = len(frames.classes) if frames.classes else int(frames.y.max()) + 1
 
     keras.utils.set_random_seed(seed)
-    saved = NETWORKS[network](*shape)
+    saved = NETWORKS[network](classes, max(frames.x.shape[1:]))
     keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
-    model = NETWORKS[network](*shape)
+    model = NETWORKS[network](classes, max(frames.x.shape[1:]))
     steps = epochs * len(batches)
     rate = keras.optimizers.schedules.CosineDecay(
         0.0, steps - steps // 50, warmup_target=1.5e-3, warmup_steps=steps // 50
@@ -95,8 +95,9 @@ def main(
     saved.set_weights(model.get_weights())
     tfadv.models.save(saved, out, classes=frames.classes, split=split)
     test = np.sort(test)
-    parts = np.array_split(test, math.ceil(len(test) / 128))
-    predicted = np.concatenate([saved.predict_on_batch(frames.x[p]).argmax(1) for p in parts])
+    parts = np.array_split(test, math.ceil(len(test) / 2048))
+    classifier = tfadv.Classifier(saved)
+    predicted = np.concatenate([classifier.predict(frames.x[part]) for part in parts])
     accuracy = np.mean(predicted == frames.y[test])
     print(f"{out}: {accuracy:.2%} right on {len(test):,} held-out rows of {frames.source}")
 

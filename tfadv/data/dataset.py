@@ -145,6 +145,8 @@ class Dataset:
     def fingerprint(self) -> str:
         """Recognise this data set again from its shape and 256 rows, without reading it all."""
         sample = self.x[np.unique(np.linspace(0, len(self) - 1, 256).astype(int))]
+        if self.columns is not None:  # A table is the same after a trip through IDX's float32.
+            sample = np.nan_to_num(sample.astype(np.float32))
         return hashlib.sha256(repr(self.x.shape).encode() + sample.tobytes()).hexdigest()
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfadv import random
 from tfadv.attacks.base import Attack, Seen, State, Task
 from tfadv.encoding import Encoding
-from tfadv.errors import MASKED, InputError
+from tfadv.errors import MASKED, InputError, explained
 from tfadv.network import Logits, Network
 from tfadv.region import Limits, Region, choose, flatten
 from tfadv.threat import Norm
@@ -195,7 +195,8 @@ def _gradient(
     """The gradient of each row's objective; for k objectives, k backward passes of one forward."""
 
     def backward(weights: tf.Tensor) -> tf.Tensor:
-        gradient = tape.gradient(objective, delta, tf.broadcast_to(weights, objective.shape))
+        with explained("Gradients are masked, as the model has none"):
+            gradient = tape.gradient(objective, delta, tf.broadcast_to(weights, objective.shape))
         if gradient is None:
             raise InputError(MASKED)
         gradient = tf.ensure_shape(tf.convert_to_tensor(gradient), delta.shape)

@@ -111,6 +111,9 @@ def evaluate(
             subject.class_number(c, dataset, job.network.classes) for c in (target, benign)
         )
 
+        if scratch is not None:
+            row_bytes = dataset.x[index[:1]].nbytes
+            folder.check_room(scratch, len(chosen) * len(plan.budgets) * len(index) * row_bytes)
         context = Context(job, dataset, index, plan, scratch, safe)
         grid = [list(row) for row in _series(context, chosen)]
         for series in itertools.chain(*grid):
