@@ -77,8 +77,11 @@ class Network:
         self.tuned = functools.cache(self._tuned)
 
     def predict(self, features: NDArray[np.float32], size: int) -> NDArray[np.int64]:
-        """The untouched model's class for each row; -1 where it returns NaN."""
-        outputs = in_batches(self._outputs, size, features, pad=self._nested)
+        """The untouched model's class for each row; -1 where it returns NaN.
+
+        With no activations to keep for a gradient, four batches of `size` fit in one call.
+        """
+        outputs = in_batches(self._outputs, 4 * size, features, pad=self._nested)
         outputs = outputs.reshape(len(features), self.width)
         classes = outputs.argmax(axis=1) if self.width > 1 else outputs[:, 0] > self.threshold
         return np.where(np.isnan(outputs).any(axis=1), -1, classes)
