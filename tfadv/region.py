@@ -76,7 +76,8 @@ class Rows:
         start = self.values[which]
         features, change = self.features[which], self._at(self.scale, which) * delta
         moved = features + change
-        np.nextafter(moved, features, out=moved, where=abs(moved - features) > abs(change))
+        # Where the sum was rounded outwards, take its last bit back.
+        moved -= (abs(moved - features) > abs(change)) * np.copysign(moved * 2.0**-52, change)
         values = np.where(delta == 0, start, self.encoding.unscale(moved))
         if self.integer.any():
             whole = start + np.rint(values - start)
