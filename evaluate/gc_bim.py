@@ -45,7 +45,7 @@ def main(
     *models: Path,
     data: Path | None = None,
     out: Path = Path("runs/gc_bim"),
-    rows: int = 960,
+    rows: int = 480,
     min_snr: float = 20,
     seed: int = 0,
     overwrite: bool = False,
@@ -185,7 +185,15 @@ def draw_trade_off(studies: dict[str, Any], path: Path) -> None:
                 shares, budgets = found["by_share"][mask], found["by_budget"][mask]
                 left.semilogx(SHARES, [m["success_rate"] for m in shares], "o-", label=mask)
                 right.plot(*([m[key] for m in budgets] for key in ("ssim", "accuracy")), "o-")
-            right.plot(PAPER["ssim"], PAPER["accuracy"], "k*", ms=11, label="the paper's figure")
+            right.plot(*(point := (PAPER["ssim"], PAPER["accuracy"])), "k*", markersize=11)
+            right.annotate(
+                "the paper's point",
+                point,
+                (-130, 40),
+                textcoords="offset points",
+                arrowprops={"arrowstyle": "-"},
+            )
+            left.legend()
             left.set_xticks(SHARES, [f"{100 * share:g}%" for share in SHARES])
             left.set(xlabel="share of points in the mask", ylabel="success")
             left.set_title(f"{name}, budget {shares[0]['eps']:g}")
@@ -193,7 +201,6 @@ def draw_trade_off(studies: dict[str, Any], path: Path) -> None:
             for axes in (left, right):
                 axes.set_ylim(-0.02, 1.02)
                 figures.percent(axes.yaxis)
-                axes.legend()
 
 
 def draw_example(model: Any, test: Any, found: dict[str, Any], stem: Path) -> None:

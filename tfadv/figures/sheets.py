@@ -10,7 +10,7 @@ from tfadv.figures.style import drawn
 def sheet(path: Path, rows: Sequence[Sequence[tuple[str, Any]]]) -> None:
     """Rows of (title, image). Each image is stretched from its own lowest to its highest value.
 
-    One with no negative value shows its fourth root, since heavy tails leave most cells near 0.
+    One that is not signed shows its fourth root, since heavy tails leave most cells near 0.
     """
     width = max(map(len, rows))
     with drawn(path, len(rows), width, (1.8 * width, 1.9 * len(rows))) as grid:
@@ -18,7 +18,8 @@ def sheet(path: Path, rows: Sequence[Sequence[tuple[str, Any]]]) -> None:
             axes.set_axis_off()
         for panels, row in zip(grid, rows, strict=True):
             for axes, (title, image) in zip(panels, row, strict=False):
-                axes.imshow(image**0.25 if image.min() >= 0 else image, cmap="gray")
+                signed = image.min() < -0.05 * image.max()
+                axes.imshow(image if signed else image.clip(0) ** 0.25, cmap="gray")
                 axes.set_axis_on()
                 axes.set(xticks=[], yticks=[])
                 axes.spines[:].set_visible(True)
