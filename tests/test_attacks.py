@@ -119,6 +119,7 @@ def test_carlini_wagner_with_the_authors_settings():
 def test_a_sweep_never_loses_a_success_and_keeps_each_budget(attack):
     budgets = [0.02, 0.1, 0.3, 1.0]
     results = tfadv.sweep(LINEAR, X, Y, attack=attack, threat=Threat("linf"), budgets=budgets)
+    assert attack.minimises == (results[1].seconds == 0)
     distance = boundary_distances(1).min(axis=1)
     for eps, result in zip(budgets, results, strict=True):
         assert result.distance.max() <= eps

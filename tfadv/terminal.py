@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-_BUDGET = {"data": "budget", "scale": "budget (sd)", "psr": "PSR dB", "pnr": "PNR dB"}
+_BUDGET = {"data": "eps", "scale": "eps (sd)", "psr": "PSR dB", "pnr": "PNR dB"}
 _COLUMNS_SHOWN = 30
 _RADIO = {
     "psr_db": ("PSR dB", ".1f"),
@@ -65,7 +65,7 @@ def show(results: dict[str, Any], folder: object) -> None:
 
 
 def _share(value: float, interval: Sequence[float]) -> str:
-    return f"{value:.1%} ({interval[0]:.1%} to {interval[1]:.1%})"
+    return f"{value:.1%} ({100 * interval[0]:.1f}–{100 * interval[1]:.1f})"
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
@@ -92,7 +92,7 @@ def _attacks(results: dict[str, Any]) -> Table:
 
     measure = "robust accuracy" if results["labelled"] else "prediction unchanged"
     headings = ["attack", "norm", _BUDGET[results["unit"]], measure, "success", "seconds"]
-    headings += ["taken for benign"] * ("taken_for_benign" in results["attacks"][0])
+    headings += ["seen as benign"] * ("taken_for_benign" in results["attacks"][0])
     return _table(headings, list(map(cells, results["attacks"])))
 
 

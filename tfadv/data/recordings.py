@@ -32,7 +32,7 @@ def read_sigmf(paths: Sequence[Path], length: int, source: str) -> Dataset:
         raise InputError(f"{source} has no stretch of {length} samples under one label.")
     if len(cut) > len(frames):
         notes.append(
-            f"Frames left out for overlapping an annotation that is no longer and has another "
+            "Frames left out for overlapping a shorter or equal annotation with another "
             f"label: {len(cut) - len(frames):,}."
         )
 

@@ -78,7 +78,9 @@ class Job:
         """
         if attack.minimises and len(threats) > 1:
             found = self.attack(shard, attack, dataclasses.replace(threats[0], eps=None))
-            yield from (found.within(threat.eps) for threat in threats)
+            for threat in threats:
+                yield found.within(threat.eps)
+                found = dataclasses.replace(found, seconds=0.0)  # The time counts once.
             return
         result = self.attack(shard, attack, threats[0])
         yield result

@@ -58,8 +58,10 @@ class Series:
 
     def _radio(self, shard: Shard, threat: Threat, result: Result) -> dict[str, NDArray[Any]]:
         # An example that stopped at its first success is as frail as can be. Against a channel,
-        # an attacker would spend the whole budget.
-        job = dataclasses.replace(self.context.job, early_stop=False)
+        # an attacker would spend the whole budget, as a single step does anyway.
+        job = dataclasses.replace(
+            self.context.job, early_stop=getattr(self.attack, "steps", 1) == 1
+        )
         strongest = result if self.attack.minimises else job.attack(shard, self.attack, threat)
         noise = noise_power(self.context.data, shard.index, shard.x)
         kept = radio.survival(strongest, job.predict, noise, job.seed + len(self.parts))
