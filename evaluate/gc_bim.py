@@ -85,7 +85,7 @@ def main(
             text += write_up(
                 f"{path.stem} on {len(test):,} rows of {frames.source}", studies[path.stem]
             )
-            draw_example(model, test, studies[path.stem], folder / path.stem)
+            draw_example(model, test, folder / path.stem)
         draw_trade_off(studies, folder / "trade-off.png")
         (folder / "tables.md").write_text("\n\n".join(text) + "\n", encoding="utf-8")
         tfadv.folder.write_results(folder, {"data": frames.source, "seed": seed, "models": studies})
@@ -203,7 +203,7 @@ def draw_trade_off(studies: dict[str, Any], path: Path) -> None:
                 figures.percent(axes.yaxis)
 
 
-def draw_example(model: Any, test: Any, found: dict[str, Any], stem: Path) -> None:
+def draw_example(model: Any, test: Any, stem: Path) -> None:
     """A BPSK frame turned into ASK, as in the paper; failing that, any frame that GC-BIM turns."""
     test, names = test.labelled_as(model.classes), model.classes or test.classes or ()
     rows, target = np.arange(min(len(test), 64)), None

@@ -89,12 +89,12 @@ class Classifier:
 
     def logits(self, x: ArrayLike) -> NDArray[np.float32]:
         """True logits, a row for each row of `x`. One sigmoid output gives [0, z]."""
-        network, features = self._prepared(x)
+        network, features, _ = self._prepared(x)
         return network.numpy_logits(features, network.batch_size(len(features)))
 
     def predict(self, x: ArrayLike) -> NDArray[np.int64]:
         """The class that the model itself gives each row."""
-        network, features = self._prepared(x)
+        network, features, _ = self._prepared(x)
         return network.predict(features, network.batch_size(len(features)))
 
     def grad_cam(
@@ -107,14 +107,15 @@ class Classifier:
             label: The class to explain, for all rows or for each. The default is the prediction.
             layer: The Keras layer to read. The default is the last convolution's block.
         """
-        network, features = self._prepared(x)
-        labels = np.broadcast_to(self.predict(x) if label is None else label, len(features))
+        network, features, encoding = self._prepared(x)
+        size = network.batch_size(len(features))
+        label = network.predict(features, size) if label is None else label
+        labels = np.broadcast_to(label, len(features))
         check_range(labels, network.classes, "labels")
-        encoding = self.encoding_for(np.asarray(x))
         maps = tf.function(
             lambda x, label: grad_cam(network, encoding, x, label, layer), autograph=False
         )
-        return np.maximum(in_batches(maps, network.batch_size(len(labels)), features, labels), 0)
+        return np.maximum(in_batches(maps, size, features, labels), 0)
 
     @property
     def input_shape(self) -> tuple[int | None, ...] | None:
@@ -147,11 +148,11 @@ class Classifier:
         self._networks[key] = _checksum(network), network
         return network
 
-    def _prepared(self, x: ArrayLike) -> tuple[Network, NDArray[np.float32]]:
+    def _prepared(self, x: ArrayLike) -> tuple[Network, NDArray[np.float32], Encoding]:
         rows = Dataset.of(x).x[:]
         encoding = self.encoding_for(rows)
         features = encoding.encode(rows).astype(np.float32)
-        return self.network(encoding, features), features
+        return self.network(encoding, features), features, encoding
 
     @property
     def _inputs(self) -> list[Any]:

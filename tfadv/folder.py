@@ -74,12 +74,8 @@ def check_room(folder: Path, size: int) -> None:
 
 def write_results(folder: Path, results: dict[str, Any]) -> None:
     """Write `results.json` last, with a list of the run's other files."""
-    text = to_json({"format": FORMAT, **results, "files": _files(folder)})
-    (folder / _RESULTS).write_text(text + "\n")
-
-
-def to_json(value: Any) -> str:
-    return json.dumps(plain(value), indent=1, allow_nan=False)
+    content = plain({"format": FORMAT, **results, "files": _files(folder)})
+    (folder / _RESULTS).write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
 
 
 def plain(value: Any) -> Any:

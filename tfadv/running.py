@@ -102,8 +102,9 @@ def _run(
         encoding = encoding.matched(data)
     job = prepare(classifier, data, encoding, seed, batch_size, early_stop)
     threats = [dataclasses.replace(t, bounds=t.bounds or classifier.bounds) for t in threats]
+    sample = data.x[:64]
     for threat in threats:
-        check_budget(threat, data.x[:64], job.encoding)
+        check_budget(threat, sample, job.encoding)
     targets = read_targets(target, len(data), classifier.classes or data.classes, job)
     attack = named(attack) if isinstance(attack, str) else attack
 

@@ -142,9 +142,13 @@ class Dataset:
         check_range(self.y, len(self.classes), f"labels of {self.source}")
         return dataclasses.replace(self, y=find(self.classes, classes)[self.y], classes=classes)
 
+    def sample(self) -> NDArray[Any]:
+        """Up to 256 evenly spaced rows. Saved models' fingerprints depend on which."""
+        return self.x[np.unique(np.linspace(0, len(self) - 1, 256).astype(int))]
+
     def fingerprint(self) -> str:
-        """Recognise this data set again from its shape and 256 rows, without reading it all."""
-        sample = self.x[np.unique(np.linspace(0, len(self) - 1, 256).astype(int))]
+        """Recognise this data set again from its shape and sample, without reading it all."""
+        sample = self.sample()
         if self.columns is not None:  # A table is the same after a trip through IDX's float32.
             sample = np.nan_to_num(sample.astype(np.float32))
         return hashlib.sha256(repr(self.x.shape).encode() + sample.tobytes()).hexdigest()

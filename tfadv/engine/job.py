@@ -86,7 +86,7 @@ class Job:
         yield result
         shard = dataclasses.replace(shard, clean=result.clean_prediction)
         for threat in threats[1:]:
-            rows = np.flatnonzero(~result.success) if self.early_stop else np.arange(len(result))
+            rows = np.flatnonzero(~result.success)
             result = dataclasses.replace(result[np.arange(len(result))], seconds=0.0)
             if len(rows):
                 part = self.attack(

@@ -18,7 +18,6 @@ from tfadv.threat import Threat
 
 _SHARES = (0.003, 0.01, 0.03, 0.1, 0.3)
 _GREY_LEVELS = (1, 2, 4, 8, 16)
-_SAMPLE = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,13 +62,13 @@ def plan(
     given = {unit: values for unit, values in given.items() if len(values)}
     if len(given) > 1:
         raise InputError(f"Give budgets in one unit, not as {' and '.join(given)}.")
-    sample = data.x[np.unique(np.linspace(0, len(data) - 1, _SAMPLE).astype(int))]
+    sample = data.sample()
+    values = encoding.values(sample)
     if data.columns is not None:
         threat, unit, size = _for_table(data, encoding, threat, columns), "scale", 1.0
     elif any(columns.values()):
         raise InputError(f"Columns can be named for a table only, and {data.source} is none.")
     else:
-        values = encoding.values(sample)
         unit, size = "data", float(np.std(values[np.isfinite(values)])) or 1.0
     pixels = None if data.columns else pixel_range(sample)
     if pixels and threat.bounds is None:
@@ -87,24 +86,26 @@ def plan(
     if given:
         budgets = sorted({float(Threat(threat.norm, eps).eps) for eps in given["eps"]})
     else:
-        budgets = _sweep(threat, sample, encoding, size, notes, table=unit == "scale")
+        budgets = _sweep(
+            threat, values[0].size, pixels, encoding, size, notes, table=unit == "scale"
+        )
     for eps in budgets:
         check_budget(at_eps := dataclasses.replace(threat, eps=eps), sample, encoding)
         if threat.bounds is None:
-            at_eps.check_budget(float(np.ptp(encoding.values(sample))), grey_levels=False)
+            at_eps.check_budget(float(np.ptp(values)), grey_levels=False)
     own_units = _own_units(data, encoding, threat, budgets) if unit == "scale" else None
     return Plan(threat, tuple(budgets), unit, own_units)
 
 
 def _sweep(
     threat: Threat,
-    sample: NDArray[Any],
+    width: int,
+    pixels: tuple[int, int] | None,
     encoding: Encoding,
     size: float,
     notes: list[str],
     table: bool,
 ) -> list[float]:
-    pixels = None if table else pixel_range(sample)
     if pixels:
         budgets, why = [n * pixels[1] / 255 for n in _GREY_LEVELS], "1 to 16 grey levels"
     else:
@@ -114,10 +115,15 @@ def _sweep(
         if encoding.limits():
             budgets = sorted({float(math.ceil(eps)) for eps in budgets})
     if threat.norm == "l2":
-        root = math.sqrt(encoding.values(sample[:1]).size)
+        root = math.sqrt(width)
         budgets, why = [float(f"{eps * root:.2g}") for eps in budgets], f"{why}, as an RMS change"
     notes.append(f"Picked the budgets {', '.join(f'{eps:.3g}' for eps in budgets)}: {why}.")
     return budgets
+
+
+def _table_sample(data: Dataset) -> NDArray[Any]:
+    """Up to 20,000 evenly spaced rows, enough for each column's statistics."""
+    return data.x[:: -(-len(data) // 20_000)]
 
 
 def _for_table(
@@ -130,7 +136,7 @@ def _for_table(
         np.isin(np.arange(len(names)), positions(named[key], names, f"--{key}", "columns"))
         for key in ("freeze", "integer")
     )
-    table = data.x[:: -(-len(data) // 20_000)]
+    table = _table_sample(data)
     features = np.ma.masked_array(encoding.encode(table), np.isnan(table))
     # A constant column has no spread to go by, but a model may still react to it.
     constant = np.ma.ptp(features, axis=0).filled(0) == 0
@@ -147,7 +153,7 @@ def _own_units(
     data: Dataset, encoding: Encoding, threat: Threat, budgets: Sequence[float]
 ) -> list[dict[str, Any]]:
     """How far each budget lets each column rise from its median."""
-    table = data.x[:: -(-len(data) // 20_000)]
+    table = _table_sample(data)
     middle = np.median(encoding.values(table), axis=0)
     rises = [
         encoding.unscale(encoding.scale(middle) + e * np.asarray(threat.scale)) for e in budgets

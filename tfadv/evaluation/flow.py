@@ -115,7 +115,7 @@ def evaluate(
             row_bytes = dataset.x[index[:1]].nbytes
             folder.check_room(scratch, len(chosen) * len(plan.budgets) * len(index) * row_bytes)
         context = Context(job, dataset, index, plan, scratch, safe)
-        grid = [list(row) for row in _series(context, chosen)]
+        grid = list(_series(context, chosen))
         for series in itertools.chain(*grid):
             stack.callback(series.close)
         data_hash = _attack_all(context, grid, aim, progress)
@@ -166,7 +166,7 @@ def _several(value: Any) -> list[Any]:
 def _series(context: Context, attacks: list[Attack]) -> Iterator[list[Series]]:
     """For each attack, a series for each budget, each with a file name of its own."""
     plan, uses = context.plan, collections.Counter[str]()
-    unit = f"{plan.unit}" if plan.unit in ("psr", "pnr") else ""
+    unit = plan.unit if plan.unit in ("psr", "pnr") else ""
 
     def name(attack: Attack, eps: float) -> str:
         stem = f"{attack.name}-{plan.threat.norm}-{unit}{eps:g}"

@@ -1,6 +1,7 @@
 """One attack at one budget: gather its shards' results, save its examples and sum it up."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -31,16 +32,18 @@ class Context:
     folder: Path | None
     benign: int | None
 
+    @functools.cached_property
+    def measured_rows(self) -> NDArray[np.intp]:
+        return select(self.data, self.rows, limit=_MEASURED_FRAMES, seed=self.job.seed)
+
 
 class Series:
     def __init__(self, context: Context, attack: Attack, eps: float, name: str):
-        self.context, self.attack, self.eps, self.name = context, attack, eps, name
+        self.context, self.attack, self.eps = context, attack, eps
         self.parts: list[Verdicts] = []
         self.measures: list[dict[str, NDArray[Any]]] = []
-        data, rows = context.data, context.rows
-        self.sample = select(data, rows, limit=_MEASURED_FRAMES, seed=context.job.seed)
         self.path = context.folder and context.folder / "examples" / f"{name}.npz"
-        self.file = self.path and ExampleFile(self.path, len(rows))
+        self.file = self.path and ExampleFile(self.path, len(context.rows))
 
     def add(self, shard: Shard, threat: Threat, result: Result) -> None:
         data, rows = self.context.data, shard.index
@@ -51,8 +54,10 @@ class Series:
                 table = dataclasses.replace(data.take(rows), x=result.adversarial)
                 write_table(self.path.with_suffix(suffix), table, append=bool(self.parts))
         self.parts.append(result.verdicts())
-        fell = result.attacked & result.success & np.isin(rows, self.sample)
-        if radio.is_frames(result.original) and fell.any():
+        if not radio.is_frames(result.original):
+            return
+        fell = result.attacked & result.success & np.isin(rows, self.context.measured_rows)
+        if fell.any():
             threat = threat.select(fell, len(rows), shard.x.ndim)
             self.measures.append(self._radio(shard[fell], threat, result[fell]))
 
