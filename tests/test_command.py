@@ -84,6 +84,17 @@ def test_shards_do_not_change_the_answer(files, monkeypatch):
         np.testing.assert_allclose(a, b, atol=1e-6)
 
 
+def test_the_models_hash_follows_its_weights_alone():
+    def recorded(model):
+        return tfadv.evaluate(model, frames, attacks="noise", eps=0)["model"]["sha256"]
+
+    frames, path = tfadv.data.generate_radio(2), tfadv.models.RADIO_CNN
+    again = tfadv.Classifier(path)
+    assert recorded(path) == recorded(again)
+    again.model.weights[-1].assign_add(np.ones(24))
+    assert recorded(path) != recorded(again)
+
+
 def test_rows_classes_target_and_decibels(files, command, tmp_path):
     _, x, y = files
     (tmp_path / "rows.txt").write_text("\n".join(map(str, range(10, 50))))

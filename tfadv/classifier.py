@@ -196,10 +196,9 @@ _remembered = functools.lru_cache(maxsize=2)(Classifier)
 
 
 def weights_hash(network: Network) -> str:
-    digest = hashlib.sha256()
-    for weights in network.weights():
-        digest.update(weights)
-    return digest.hexdigest()
+    """The same for the same weights. A trace lists its variables in no fixed order, so sort."""
+    digests = sorted(hashlib.sha256(weights).digest() for weights in network.weights())
+    return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
 def _checksum(network: Network) -> int:
