@@ -12,13 +12,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
 
-from tfadv import card, usercode
+from tfadv import card, ensemble, usercode
 from tfadv.data.dataset import Dataset
 from tfadv.data.labels import check_range
 from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
 from tfadv.errors import InputError
 from tfadv.gradcam import grad_cam
 from tfadv.loading import open_model
+from tfadv.models.imagenet import ENTRIES, Named
 from tfadv.network import Network, in_batches
 from tfadv.scalers import apply_scaler, check_scaler, is_scaler
 
@@ -29,6 +30,8 @@ class Classifier:
     Args:
         model: A `.keras` or `.h5` file, a SavedModel folder, `file.py:function`, a `keras.Model`
             or any function of TensorFlow operations. It may end in softmax, sigmoid or logits.
+            Also a name that `tfadv.models.pretrained` knows, or a list of models, which is an
+            ensemble that averages their logits.
         preprocess: From a float32 batch in the data's units to the model's input, or to a list
             or dict of inputs. It runs inside the gradient, so budgets are in the data's units.
             A fitted scikit-learn Standard, MinMax or Robust scaler serves as well.
@@ -62,12 +65,25 @@ class Classifier:
             raise InputError("Keras is on another backend; set KERAS_BACKEND=tensorflow.")
         self.source = str(model) if isinstance(model, str | Path) else None
         known = card.Card()
-        if usercode.is_reference(model):
+        if named := model if isinstance(model, Named) else Named.read(model):
+            self.source, model = str(named), named.load()
+            preprocess = preprocess or ENTRIES[named.name].preprocess
+            bounds = bounds or (0, 255)
+        elif usercode.is_reference(model):
             model = usercode.call(model)
         elif self.source is not None:
             model, known = open_model(Path(model)), card.read(Path(model))
         base = model if isinstance(model, Classifier) else None
-        if base is None and not callable(model):
+        if isinstance(model, list | tuple) and model:
+            if preprocess or output is not None or threshold is not None:
+                raise InputError("Give `preprocess`, `output` and `threshold` to each member.")
+            model = tuple(map(wrap, model))
+            self.source = "+".join(member.source or "model" for member in model)
+            bounds, encoding, classes = (
+                own or next(filter(None, (getattr(member, name) for member in model)), None)
+                for name, own in (("bounds", bounds), ("encoding", encoding), ("classes", classes))
+            )
+        elif base is None and not callable(model):
             raise InputError(f"Expected a model, a function or a path, received {type(model)}.")
 
         def setting(name: str, value: Any, default: Any = None) -> Any:
@@ -138,9 +154,11 @@ class Classifier:
         probe = features[:8].astype(np.float32)
         if is_scaler(self.preprocess):
             check_scaler(self.preprocess, encoding.layout(tf.constant(probe)).numpy())
-        network = Network(
-            self.model, lambda x: self._forward(encoding.layout(x)), probe, self.threshold
-        )
+        if isinstance(self.model, tuple):
+            forward = ensemble.averaged(self.model, self.classes, encoding, probe)
+        else:
+            forward = lambda x: self._forward(encoding.layout(x))  # noqa: E731
+        network = Network(self.model, forward, probe, self.threshold)
         if self.classes is not None and len(self.classes) != network.classes:
             raise InputError(
                 f"The model has {network.classes} classes, but {len(self.classes)} are named."

@@ -13,6 +13,7 @@ from tfadv.encoding import Encoding
 from tfadv.errors import MASKED, InputError, listed
 from tfadv.graph import kernels, program, rewrites
 from tfadv.network import Network, with_gradient
+from tfadv.spatial import interpolation
 
 _NO_MAP = "Grad-CAM needs a convolution, and found none in the model."
 
@@ -125,9 +126,7 @@ def _stretch(heat: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
     kept, axes = (sorted(np.argsort(np.negative(s), kind="stable")[:count]) for s in (sizes, shape))
     heat = tf.reduce_mean(heat, [i + 1 for i in range(len(sizes)) if i not in kept])
     for source, axis in zip(kept, axes, strict=True):
-        old, new = sizes[source], shape[axis]
-        centres = (np.arange(new) + 0.5) * old / new - 0.5
-        weights = np.array([np.interp(centres, np.arange(old), one) for one in np.eye(old)], "f4")
+        weights = interpolation(sizes[source], shape[axis])
         heat = tf.tensordot(heat, weights, [[1], [0]])  # The resized axis goes last.
     heat = tf.reshape(heat, [-1, *(n if i in axes else 1 for i, n in enumerate(shape))])
     return heat * tf.ones(shape)

@@ -9,16 +9,24 @@ from numpy.typing import NDArray
 
 from tfadv.result import Result, Verdicts, mean
 
+_Z = 1.959963984540054
+
 
 def interval(hits: NDArray[np.bool_]) -> tuple[float, float]:
     """Wilson's 95% confidence interval for the share of true entries."""
-    n, z = len(hits), 1.959963984540054
+    n, z = len(hits), _Z
     if not n:
         return 0.0, 1.0
     share = mean(hits)
     half = z * math.sqrt(share * (1 - share) / n + (z / (2 * n)) ** 2)
     low, high = ((share + z**2 / (2 * n) + side) / (1 + z**2 / n) for side in (-half, half))
     return max(low, 0.0), min(high, 1.0)
+
+
+def mean_and_margin(values: NDArray[Any]) -> tuple[float, float]:
+    """The mean, and half the width of its 95% interval by the normal approximation."""
+    spread = float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
+    return mean(values), _Z * spread / math.sqrt(len(values))
 
 
 def by_group(result: Verdicts, groups: NDArray[Any]) -> dict[Any, dict[str, float]]:

@@ -1,5 +1,6 @@
 """A classifier traced for one shape of row: its verdicts, its true logits and their tuned copy."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -12,12 +13,24 @@ from numpy.typing import NDArray
 
 from tfadv.errors import InputError, explained
 from tfadv.graph import head, kernels, program, rewrites
-from tfadv.graph.freeze import CALLS, freeze
+from tfadv.graph.freeze import CALLS, calls_others, freeze
 from tfadv.graph.program import Node
 
 Function = Callable[[tf.Tensor], tf.Tensor]
 
 _TINY = 1e-37  # Just above the smallest normal float32.
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Turn TensorFloat-32 off. A GPU uses it by default, and it moves logits by 1 part in 1,000."""
+    config = tf.config.experimental
+    before = config.tensor_float_32_execution_enabled()
+    config.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        config.enable_tensor_float_32_execution(before)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,7 +75,7 @@ class Network:
         self.classes = max(self.width, 2)
         self._graph = self._outputs.graph
         # A nested function may be marked for XLA, which compiles again for each batch size.
-        self._nested = any(op.type in CALLS for op in self._graph.get_operations())
+        self._nested = calls_others(self._outputs)
         self._scores = self._cut_head()
         self._probabilities = self._scores is None and self._gives_probabilities(outputs)
         self.squashed = self._scores is not None or self._probabilities
@@ -79,9 +92,10 @@ class Network:
     def predict(self, features: NDArray[np.float32], size: int) -> NDArray[np.int64]:
         """The untouched model's class for each row; -1 where it returns NaN.
 
-        With no activations to keep for a gradient, four batches of `size` fit in one call.
+        With no activations to keep for a gradient, four small batches fit in one call.
         """
-        outputs = in_batches(self._outputs, 4 * size, features, pad=self._nested)
+        size *= 4 if size * self._widest <= 2**22 else 1
+        outputs = in_batches(self._outputs, size, features, pad=self._nested)
         outputs = outputs.reshape(len(features), self.width)
         classes = outputs.argmax(axis=1) if self.width > 1 else outputs[:, 0] > self.threshold
         return np.where(np.isnan(outputs).any(axis=1), -1, classes)
@@ -108,8 +122,14 @@ class Network:
     def batch_size(self, rows: int) -> int:
         """One of a few sizes: as large as keeps the widest layer in the cache, or fills a GPU."""
         room = 2**25 if tf.config.list_logical_devices("GPU") else 2**19
-        fits = min(room // self._widest, 2 * rows)
+        # Weights that do not fit in the cache are read again for each batch, however small.
+        heavy = self._weight_count > 2**22 >= self._widest
+        fits = min(max(room // self._widest, 8 * heavy), 2 * rows)
         return max([size for size in (8, 64, 512, 4096) if size <= fits], default=1)
+
+    @property
+    def _weight_count(self) -> int:
+        return sum(variable.shape.num_elements() or 0 for variable in self._outputs.variables)
 
     @functools.cached_property
     def _widest(self) -> int:
@@ -121,10 +141,12 @@ class Network:
         """The untouched model in float32."""
         return Logits(self.logits, size, xla=self._compiles_on_gpu(self.logits, size))
 
+    @full_precision()
     def _programs(self, size: int) -> tuple[Node, Node] | None:
         """The frozen graph and its rewritten form, if that agrees with the untouched model."""
         try:
-            source = program.read(freeze(self._trace(self.logits, size)).outputs[0])
+            traced = self._trace(self.logits, size)
+            source = program.read(freeze(traced) if calls_others(traced) else traced)
             root = rewrites.optimise(source)
             agrees = self._agrees(functools.partial(kernels.execute, root), size)
         except (program.Unsupported, LookupError, TypeError, ValueError, tf.errors.OpError):
@@ -210,6 +232,7 @@ def with_gradient(function: Function) -> Callable[[tf.Tensor], tuple[tf.Tensor, 
     return both
 
 
+@full_precision()
 def in_batches(
     function: Callable[..., tf.Tensor], size: int, *arrays: NDArray[Any], pad: bool = True
 ) -> NDArray[Any]:

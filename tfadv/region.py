@@ -120,6 +120,20 @@ class Region:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.limits.origin.shape[1:])
 
+    @property
+    def scale(self) -> tf.Tensor | float:
+        """The features' change for a delta of 1."""
+        return 1.0 if self.limits.scale is None else self.limits.scale
+
+    def extent(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's range of features: its bounds, or without them ± its largest size."""
+        peak = tf.reduce_max(abs(flatten(self.limits.origin)), axis=1)
+        if self.limits.low is None:
+            return -peak, peak
+        low = tf.reduce_min(flatten(self.point(self.limits.low)), axis=1)
+        high = tf.reduce_max(flatten(self.point(self.limits.high)), axis=1)
+        return tf.where(low > -np.inf, low, -peak), tf.where(high < np.inf, high, peak)
+
     def per_row(self, numbers: tf.Tensor) -> tf.Tensor:
         return tf.reshape(numbers, [-1] + [1] * len(self.shape))
 
@@ -174,7 +188,7 @@ class Region:
             return delta
         values, encoding = self.limits.values, self.encoding
         start = encoding.scale(values)
-        scale = tf.cast(1.0 if self.limits.scale is None else self.limits.scale, tf.float64)
+        scale = tf.cast(self.scale, tf.float64)
         change = encoding.unscale(start + scale * tf.cast(delta, tf.float64)) - values
 
         def rounded(whole: tf.Tensor) -> tf.Tensor:

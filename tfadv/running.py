@@ -35,7 +35,7 @@ def run(
     target: Any = None,
     seed: int = 0,
     batch_size: int | None = None,
-    early_stop: bool = True,
+    early_stop: bool | None = None,
 ) -> Result:
     """Attack every row, and report the model's own verdict on each example.
 
@@ -48,7 +48,8 @@ def run(
         target: The class to reach, for all rows or for each.
         seed: Random draws depend on this and on the row's number alone.
         batch_size: Rows in each batch. The default suits the model and the machine.
-        early_stop: Stop each row at its first success, and leave wrong rows as they are.
+        early_stop: Stop each row at its first success, and leave wrong rows as they are. That is
+            the default, except for the transfer attacks.
 
     >>> import tfadv
     >>> x = np.float32([[0.2, 0.0], [2.0, 0.0]])
@@ -78,7 +79,7 @@ def sweep(
     threats = [dataclasses.replace(threat, eps=eps) for eps in budgets]
     if not threats or any(np.any(np.greater(a.eps, b.eps)) for a, b in itertools.pairwise(threats)):
         raise InputError(f"Expected budgets in rising order, received {budgets}.")
-    return _run(model, x, y, attack, threats, target, seed, batch_size, True)
+    return _run(model, x, y, attack, threats, target, seed, batch_size, None)
 
 
 def _run(
@@ -90,7 +91,7 @@ def _run(
     target: Any,
     seed: int,
     batch_size: int | None,
-    early_stop: bool,
+    early_stop: bool | None,
 ) -> list[Result]:
     classifier = wrap(model)
     given = Dataset.of(x, y, classifier.classes)
@@ -102,7 +103,7 @@ def _run(
         encoding = encoding.matched(data)
     job = prepare(classifier, data, encoding, seed, batch_size, early_stop)
     threats = [dataclasses.replace(t, bounds=t.bounds or classifier.bounds) for t in threats]
-    sample = data.x[:64]
+    sample = data.x[: 64 if data.files is None else 1]
     for threat in threats:
         check_budget(threat, sample, job.encoding)
     targets = read_targets(target, len(data), classifier.classes or data.classes, job)
@@ -124,7 +125,7 @@ def prepare(
     encoding: Encoding | None,
     seed: int,
     batch_size: int | None,
-    early_stop: bool = True,
+    early_stop: bool | None = None,
     rows: NDArray[np.intp] | None = None,
 ) -> Job:
     """Trace the model for the data, and check that the two belong together."""
@@ -151,9 +152,9 @@ def prepare(
 
 
 def shards(x: Rows, rows: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-    """Split row numbers into equal groups that each fit in memory."""
-    most = max(_SHARD_VALUES // math.prod(x.shape[1:]), 16)
-    return np.array_split(rows, -(-len(rows) // most))
+    """Split row numbers into groups that fit in memory, and that fill whole batches."""
+    most = max(1 << (_SHARD_VALUES // math.prod(x.shape[1:])).bit_length() >> 1, 16)
+    return np.split(rows, range(most, len(rows), most))
 
 
 def read_shard(

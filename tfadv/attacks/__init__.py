@@ -2,34 +2,22 @@
 
 import dataclasses
 
-from tfadv.attacks import parts
+from tfadv.attacks import parts, perlin, transforms
 from tfadv.attacks.base import Attack, Seen, State, Task
 from tfadv.attacks.carlini_wagner import CarliniWagner
 from tfadv.attacks.deepfool import DeepFool
 from tfadv.attacks.noise import Noise
 from tfadv.attacks.sign import BIM, FGSM, GCBIM, PGD, Recipe
+from tfadv.attacks.transfer import BSR, DIM, DITIM, MIFGSM, PERTOM, SIA, TIM
 from tfadv.errors import InputError
 
-__all__ = [
-    "BIM",
-    "FGSM",
-    "GCBIM",
-    "PGD",
-    "Attack",
-    "CarliniWagner",
-    "DeepFool",
-    "Noise",
-    "Recipe",
-    "Seen",
-    "State",
-    "Task",
-    "named",
-    "parts",
-]
+__all__ = ["Attack", "Recipe", "Seen", "State", "Task", "named", "parts", "perlin", "transforms"]
 
-ATTACKS: dict[str, type[Attack]] = {
-    kind.__name__.lower(): kind for kind in (Noise, FGSM, BIM, PGD, GCBIM, DeepFool, CarliniWagner)
-}
+_KINDS = (
+    *(Noise, FGSM, BIM, PGD, GCBIM, DeepFool, CarliniWagner),
+    *(MIFGSM, DIM, TIM, DITIM, PERTOM, SIA, BSR),
+)
+ATTACKS: dict[str, type[Attack]] = {kind.__name__.lower(): kind for kind in _KINDS}
 
 
 def named(name: str, **settings: object) -> Attack:

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
+from tfadv import random
 from tfadv.errors import InputError
 from tfadv.network import Function, Network
 from tfadv.region import Region
@@ -40,6 +41,10 @@ class Task:
     def zeros(self) -> tf.Tensor:
         return tf.zeros_like(self.region.limits.origin)
 
+    def keys_at(self, step: tf.Tensor) -> tf.Tensor:
+        """Fresh keys for each step, apart from the draws of the start."""
+        return random.mix(self.keys, step + 2**16)
+
     def margin(self, logits: tf.Tensor) -> tf.Tensor:
         """By how much each row is past the boundary; negative until the model is fooled."""
         own, others = split(logits, self.label)
@@ -70,16 +75,25 @@ class Attack(abc.ABC):
     minimises: ClassVar[bool] = False
     # Stop once a forward pass shows that the new point fools, which saves many gradients.
     looks_ahead: ClassVar[bool] = False
+    # Meant for other models too, so by default a row takes every step.
+    transfers: ClassVar[bool] = False
     # Fields that reach the loop as tensors, so that changing them traces nothing.
     dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size")
 
     def __post_init__(self) -> None:
-        for name in ("steps", "restarts", "step_size"):
+        for name in ("steps", "restarts", "step_size", "copies", "blocks", "kernel_size"):
             value = getattr(self, name, None)
             kind = numbers.Real if name == "step_size" else numbers.Integral
             if value is not None and not (isinstance(value, kind) and 0 < float(value) < math.inf):
                 noun = "number" if name == "step_size" else "whole number"
                 raise InputError(f"Expected {name} to be a {noun} above 0, received {value!r}.")
+        self.require(0 <= getattr(self, "probability", 0) <= 1, "a probability from 0 to 1")
+        for name in ("momentum", "beta", "degrees"):
+            self.require(0 <= getattr(self, name, 0) < math.inf, f"{name} to be at least 0")
+
+    def require(self, holds: bool, expected: str) -> None:
+        if not holds:
+            raise InputError(f"Expected {expected}, received {self}.")
 
     @property
     def name(self) -> str:
@@ -88,6 +102,15 @@ class Attack(abc.ABC):
     @abc.abstractmethod
     def init(self, task: Task) -> State:
         """The first state."""
+
+    @property
+    def distorts(self) -> bool:
+        """Whether gradients are taken through `view`."""
+        return False
+
+    def view(self, point: tf.Tensor, step: tf.Tensor, task: Task) -> tf.Tensor:
+        """What the model is shown in place of `point`."""
+        return point
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor | None:
         """What to take the gradient of: a number a row, k numbers a row, or None for none."""

@@ -7,7 +7,6 @@ from typing import ClassVar
 import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Seen, State, Task
-from tfadv.errors import InputError
 from tfadv.region import choose
 
 _PACE = 0.1  # The share of the expected distance that Adam's first step covers.
@@ -45,8 +44,8 @@ class CarliniWagner(Attack):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.rounds < 1 or not self.confidence >= 0 or (self.constant or 1) <= 0:
-            raise InputError(f"Expected rounds ≥ 1, confidence ≥ 0 and constant > 0 in {self}.")
+        self.require(self.rounds >= 1 and self.confidence >= 0, "rounds ≥ 1 and confidence ≥ 0")
+        self.require(self.constant is None or self.constant > 0, "a constant above 0")
 
     def init(self, task: Task) -> State:
         zero = tf.zeros_like(task.region.limits.eps)

@@ -7,7 +7,6 @@ from typing import ClassVar
 import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Seen, State, Task, split
-from tfadv.errors import InputError
 from tfadv.region import choose
 
 
@@ -33,8 +32,7 @@ class DeepFool(Attack):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.candidates < 2 or not self.overshoot >= 0:
-            raise InputError(f"Expected candidates ≥ 2 and overshoot ≥ 0, received {self}.")
+        self.require(self.candidates >= 2 and self.overshoot >= 0, "candidates ≥ 2, overshoot ≥ 0")
 
     def init(self, task: Task) -> State:
         if task.targeted:

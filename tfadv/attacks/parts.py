@@ -4,14 +4,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfadv import random
 from tfadv.attacks.base import Task, log_odds, split
+from tfadv.attacks.perlin import fractal_noise
 from tfadv.gradcam import grad_cam
 from tfadv.region import flatten
+from tfadv.spatial import Grid, blur
 
+Start = Callable[[Task], tf.Tensor]
 Mask = Callable[[Task, tf.Tensor], tf.Tensor]
+
+_PERLIN = 2**32  # Sets the noise's keys apart from those of the steps.
 
 
 def clean_start(task: Task) -> tf.Tensor:
@@ -32,6 +38,35 @@ def random_edge(task: Task) -> tf.Tensor:
     """Start at the full budget, in a random direction."""
     region = task.region
     return region.eps * region.steepest(region.movable(random.normal(task.keys, region.shape)))
+
+
+def perlin_start(beta: float = 0.2, sizes: tuple[int, int] = (1, 10)) -> Start:
+    """Start at `beta` times Perlin noise, tinted with each channel's mean size.
+
+    Each row draws its texture size, the lattice cells across it, from `sizes` inclusive.
+    """
+
+    def start(task: Task) -> tf.Tensor:
+        grid, keys = Grid(task.region.shape), random.mix(task.keys, _PERLIN)
+        cells = sizes[0] + tf.floor(random.uniform(task.keys, ()) * (sizes[1] - sizes[0] + 1))
+        noise = fractal_noise(keys, grid.sides, cells, sizes[1]) if grid.sides else 0 * cells
+        x = grid.arrange(task.region.limits.origin)
+        tint = tf.reduce_mean(abs(x), range(1, len(grid.sides) + 1), keepdims=True)
+        return grid.restore(beta * tint * noise[..., None]) / task.region.scale
+
+    return start
+
+
+def smoothing(size: int = 15) -> Callable[[Task, tf.Tensor], tf.Tensor]:
+    """Blur a gradient with the normal density on `size` points from -3 to 3."""
+    density = np.exp(-(np.linspace(-3, 3, size) ** 2) / 2)
+
+    def process(task: Task, gradient: tf.Tensor) -> tf.Tensor:
+        grid = Grid(task.region.shape)
+        blurred = blur(grid.arrange(gradient), np.float32(density / density.sum()))
+        return task.region.movable(grid.restore(blurred))
+
+    return process
 
 
 def runner_up(task: Task) -> tf.Tensor:

@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from tfadv.attacks import parts
+from tfadv.attacks import parts, transforms
 from tfadv.attacks.base import Attack, Seen, State, Task, log_odds
-from tfadv.errors import InputError
-from tfadv.region import flatten
+from tfadv.region import choose, flatten
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,11 +19,23 @@ class Recipe:
         start: The first perturbation.
         aim: A class to climb towards in an untargeted run; None descends from the true one.
         mask: Given the class aimed at, 1 for each value that may change and 0 for the rest.
+        transform: A random change of the point, through which each gradient is taken.
+        copies: How many gradients a step sums, each through a fresh transform.
+        process: A change of the step's gradient, such as smoothing.
+        momentum: The weight of the earlier gradients, each scaled to a mean size of 1.
     """
 
-    start: Callable[[Task], tf.Tensor] = parts.clean_start
+    start: parts.Start = parts.clean_start
     aim: Callable[[Task], tf.Tensor] | None = None
     mask: parts.Mask | None = None
+    transform: transforms.Transform | None = None
+    copies: int = 1
+    process: Callable[[Task, tf.Tensor], tf.Tensor] | None = None
+    momentum: float = 0.0
+
+    def plus(self, **parts: Any) -> "Recipe":
+        """This recipe with other parts."""
+        return dataclasses.replace(self, **parts)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,26 +65,55 @@ class BIM(Attack):
             state["mask"] = recipe.mask(task, label)
             delta *= state["mask"]
         state["delta"] = task.region.project(delta)
-        if task.early_stop:
+        if recipe.copies > 1:
+            state["sum"] = task.zeros()
+        if recipe.momentum:
+            state["velocity"] = task.zeros()
+        elif task.early_stop and recipe.transform is None and recipe.copies == 1:
             state["previous"] = state["delta"]
         return state
+
+    @property
+    def distorts(self) -> bool:
+        return self.recipe().transform is not None
+
+    def view(self, point: tf.Tensor, step: tf.Tensor, task: Task) -> tf.Tensor:
+        transform = self.recipe().transform
+        return point if transform is None else transform(task, point, task.keys_at(step))
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         climbs = task.targeted or self.recipe().aim is not None
         return log_odds(logits, state["label"]) * (1 if climbs else -1)
 
     def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
-        region, length = task.region, self.step_size
+        copies = self.recipe().copies
+        done = seen.step + 1 >= self.steps * copies
+        if copies > 1:  # A row stays where it is until its last copy is summed.
+            summed = {**state, "sum": state["sum"] + seen.gradient}
+            moved = {**self._step(state, summed["sum"], task), "sum": task.zeros()}
+            last = (seen.step + 1) % copies == 0
+            return {name: choose(last, moved[name], summed[name]) for name in state}, done
+        moved = self._step(state, seen.gradient, task)
+        if "previous" in state:  # A row that is back where it was will only repeat itself.
+            done |= tf.reduce_all(flatten(moved["delta"] == state["previous"]), axis=1)
+            moved["previous"] = state["delta"]
+        return moved, done
+
+    def _step(self, state: State, gradient: tf.Tensor, task: Task) -> State:
+        region, recipe, state = task.region, self.recipe(), dict(state)
+        if recipe.process is not None:
+            gradient = recipe.process(task, gradient)
+        if recipe.momentum:
+            mean = region.per_row(tf.reduce_mean(abs(flatten(gradient)), axis=1))
+            gradient = recipe.momentum * state["velocity"] + tf.math.divide_no_nan(gradient, mean)
+            state["velocity"] = gradient
+        length, share = self.step_size, 1 / tf.cast(self.steps, tf.float32)
         if length is None:
-            length = region.eps * tf.clip_by_value(2.5 / tf.cast(self.steps, tf.float32), 0.25, 1)
-        direction = region.steepest(seen.gradient * state.get("mask", 1.0))
-        delta = region.project(state["delta"] + length * direction)
-        done = seen.step + 1 >= self.steps
-        if not task.early_stop:
-            return {**state, "delta": delta}, done
-        # A row that is back where it was two steps ago will only repeat itself.
-        cycles = tf.reduce_all(flatten(delta == state["previous"]), axis=1)
-        return {**state, "delta": delta, "previous": state["delta"]}, done | cycles
+            length = region.eps * (
+                share if self.transfers else tf.clip_by_value(2.5 * share, 0.25, 1)
+            )
+        direction = region.steepest(gradient * state.get("mask", 1.0))
+        return {**state, "delta": region.project(state["delta"] + length * direction)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -120,8 +160,8 @@ class GCBIM(BIM):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (0 <= self.threshold <= 1 and (self.fraction is None or 0 < self.fraction <= 1)):
-            raise InputError(f"Expected a threshold and a fraction from 0 to 1, received {self}.")
+        shares = 0 <= self.threshold <= 1 and (self.fraction is None or 0 < self.fraction <= 1)
+        self.require(shares, "a threshold and a fraction from 0 to 1")
 
     def recipe(self) -> Recipe:
         mask = parts.grad_cam_mask(self.threshold, self.fraction, self.layer)

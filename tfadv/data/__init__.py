@@ -4,10 +4,11 @@ from tfadv.data.dataset import Column, Dataset
 from tfadv.data.flow_generator import generate_flows
 from tfadv.data.generator import generate_radio
 from tfadv.data.idx import read_idx, write_idx, write_idx_set
+from tfadv.data.images import write_images
 from tfadv.data.loading import load
 from tfadv.data.radioml import write_radioml
 from tfadv.data.selection import select
-from tfadv.data.table_writer import write_table
+from tfadv.data.table_writer import write_csv, write_table
 
 __all__ = [
     "Column",
@@ -17,8 +18,10 @@ __all__ = [
     "load",
     "read_idx",
     "select",
+    "write_csv",
     "write_idx",
     "write_idx_set",
+    "write_images",
     "write_radioml",
     "write_table",
 ]

@@ -68,8 +68,9 @@ class Dataset:
         samples_per_symbol: 1 where `snr` is per sample; otherwise `snr` is Es/N0 at this rate.
         columns: A table's features; None for signals and images.
         label: The name of a table's class column.
-        aside: A table's columns that are no features, such as identifiers, as text.
+        aside: Columns that are no features, such as identifiers or photographers, as text.
         header: The names of all of a table's columns, in the file's order.
+        files: Each image's path within its folder.
         source: Where the rows came from, for messages.
         notes: What the reader cleaned or left out, one sentence each.
     """
@@ -84,6 +85,7 @@ class Dataset:
     label: str | None = None
     aside: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)
     header: tuple[str, ...] = ()
+    files: NDArray[np.str_] | None = None
     source: str = "the data"
     notes: tuple[str, ...] = ()
 
@@ -125,8 +127,15 @@ class Dataset:
             x=self.x[rows],
             y=None if self.y is None else self.y[rows],
             snr=None if self.snr is None else self.snr[rows],
+            files=None if self.files is None else self.files[rows],
             aside={name: cells[rows] for name, cells in self.aside.items()},
         )
+
+    def credits(self, rows: NDArray[np.intp]) -> list[str]:
+        """Each image's author and licence, where its CSV gives them, to be shown with it."""
+        wanted = ("author", "photographer", "credit", "license", "licence")
+        columns = [self.aside[n] for key in wanted for n in self.aside if n.casefold() == key]
+        return [", ".join(filter(None, (cells[row] for cells in columns))) for row in rows]
 
     def class_number(self, name: str | int) -> int:
         """The label that a user means by a name or a number."""
@@ -143,8 +152,9 @@ class Dataset:
         return dataclasses.replace(self, y=find(self.classes, classes)[self.y], classes=classes)
 
     def sample(self) -> NDArray[Any]:
-        """Up to 256 evenly spaced rows. Saved models' fingerprints depend on which."""
-        return self.x[np.unique(np.linspace(0, len(self) - 1, 256).astype(int))]
+        """Up to 256 evenly spaced rows, or 8 image files. Models' fingerprints depend on which."""
+        count = 256 if self.files is None else 8
+        return self.x[np.unique(np.linspace(0, len(self) - 1, count).astype(int))]
 
     def fingerprint(self) -> str:
         """Recognise this data set again from its shape and sample, without reading it all."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfadv import usercode
-from tfadv.data import table
+from tfadv.data import images, table
 from tfadv.data.dataset import Dataset
 from tfadv.data.idx import ROWS_FILE
 from tfadv.errors import InputError, explained
@@ -23,26 +23,40 @@ _WHOLE_SETS = {
     ".idx": "idx.read_idx_set",
 }
 _RECORDINGS = (".sigmf-meta", ".sigmf-data", ".sigmf")
+_KNOWN = {*_TABLES, *_WHOLE_SETS, *_RECORDINGS}
 
 Source = str | Path
 
 
 def load(
-    source: Source | Sequence[Source], *, label: str | None = None, frame: int = 1024
+    source: Source | Sequence[Source],
+    *,
+    label: str | None = None,
+    frame: int = 1024,
+    image_shape: Sequence[int | None] | None = None,
 ) -> Dataset:
     """Open a data set: a file, several files or a folder of them, or `file.py:function`.
 
     Args:
-        source: `.npz`, ARFF, CSV, IDX, RadioML 2018 or 2016, or SigMF. Tables and recordings may
-            come in several files.
+        source: `.npz`, ARFF, CSV, IDX, RadioML 2018 or 2016, SigMF, or a folder of images.
+            Tables and recordings may come in several files.
         label: A table's class column, or "" for none. The default is a column called label,
             class or target, or else the last one if it is nominal.
         frame: The length of the frames that SigMF recordings are cut into.
+        image_shape: The (height, width, channels) that images are read as. By default they are
+            RGB, and keep their size unless it varies or is large; they then become 299 × 299.
     """
     sources = [source] if isinstance(source, str | Path) else list(source)
     if len(sources) == 1 and usercode.is_reference(sources[0]):
         return from_objects(usercode.call(sources[0]), str(sources[0]))
     name = ", ".join(map(str, sources))
+    if len(sources) == 1 and Path(name).is_dir():
+        listing = images.Listing.of(Path(name))
+        index = listing.index() if listing.images else None
+        # A folder of other data may hold a figure or two.
+        other = len(listing.classes) < 2 and any(_kind(f) in _KNOWN for f in Path(name).iterdir())
+        if index or (listing.images and not other):
+            return images.read_images(listing, index, label, image_shape)
     paths = list(dict.fromkeys(file for each in sources for file in _files(Path(each))))
     kinds = set(map(_kind, paths))
     if kinds <= set(_RECORDINGS):
@@ -70,14 +84,14 @@ def _kind(path: Path) -> str:
 
 
 def _files(path: Path) -> list[Path]:
-    known = {*_TABLES, *_WHOLE_SETS, *_RECORDINGS}
     if not path.exists():
         raise InputError(f"There is no data at {path}.")
     inside = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-    files = [file for file in inside if _kind(file) in known]
+    files = [file for file in inside if _kind(file) in _KNOWN]
     if not files:
         raise InputError(
-            f"Expected .npz, .arff, .csv, IDX, RadioML, SigMF or file.py:function, received {path}."
+            "Expected .npz, .arff, .csv, IDX, RadioML, SigMF, a folder of images or "
+            f"file.py:function, received {path}."
         )
     if empty := [file for file in files if not file.stat().st_size]:
         raise InputError(f"{empty[0]} is empty.")

@@ -1,6 +1,7 @@
 """Write a table's rows back as ARFF or CSV, in its own columns and units."""
 
 import csv
+import itertools
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -34,6 +35,12 @@ def write_table(path: str | Path, data: Dataset, *, append: bool = False) -> Non
                 file.writelines(",".join(row) + "\n" for row in rows)
             else:
                 csv.writer(file).writerows(rows)
+
+
+def write_csv(path: Path, headings: Iterable[object], rows: Iterable[Iterable[object]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        lines = itertools.chain([headings], rows)
+        csv.writer(file).writerows([as_text(str(cell)) for cell in line] for line in lines)
 
 
 def as_text(cell: str) -> str:

@@ -94,22 +94,26 @@ class TableEncoding(Encoding):
             "file.py:function."
         )
 
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(feature.column for feature in self.features)
+
     def matched(self, data: Dataset) -> "TableEncoding":
         """The same encoding for a table whose columns and values come in another order."""
-        columns = data.columns or ()
+        return self.over(data.columns or (), data.source)
+
+    def over(self, columns: Sequence[Column], source: str = "the data") -> "TableEncoding":
         known = [feature.column.name for feature in self.features]
         names = [column.name for column in columns]
         place = dict(zip(known, find(known, names).tolist(), strict=True))
         if absent := [name for name in dict(self.cells) if place[name] < 0]:
-            raise InputError(f"{data.source} lacks the model's columns {listed(absent)}.")
+            raise InputError(f"{source} lacks the model's columns {listed(absent)}.")
         features = [Feature(column) for column in columns]
         for feature in self.features:
             if (i := place[feature.column.name]) < 0:
                 continue
             if feature.column.values is None and columns[i].values is not None:
-                raise InputError(
-                    f"The model takes numbers in {names[i]!r}; {data.source} has text."
-                )
+                raise InputError(f"The model takes numbers in {names[i]!r}; {source} has text.")
             integer = feature.column.integer or columns[i].integer
             column = dataclasses.replace(columns[i], integer=integer)
             features[i] = dataclasses.replace(feature, column=column)

@@ -17,7 +17,7 @@ from tfadv.encoding import Encoding
 from tfadv.engine.kernel import Batch, Kernel, Mode, settings
 from tfadv.engine.scheduler import search, take
 from tfadv.errors import InputError
-from tfadv.network import Logits, Network
+from tfadv.network import Logits, Network, full_precision
 from tfadv.region import Rows
 from tfadv.result import Result
 from tfadv.threat import Threat
@@ -64,8 +64,11 @@ class Job:
     encoding: Encoding
     size: int
     seed: int = 0
-    early_stop: bool = True
+    early_stop: bool | None = None  # None leaves it to the attack.
     bfloat16: bool = False
+
+    def stops_early(self, attack: Attack) -> bool:
+        return not attack.transfers if self.early_stop is None else self.early_stop
 
     def predict(self, x: NDArray[Any]) -> NDArray[np.int64]:
         return self.network.predict(self.encoding.encode(x).astype(np.float32), self.size)
@@ -74,7 +77,8 @@ class Job:
         """A result for each threat, in order of rising budget.
 
         An example within one budget is within the next, so only rows that still stand go on. A
-        minimum-norm attack runs once, and each budget keeps the examples that fit it.
+        minimum-norm attack runs once, and each budget keeps the examples that fit it. Without
+        early stopping, every row spends each budget anew.
         """
         if attack.minimises and len(threats) > 1:
             found = self.attack(shard, attack, dataclasses.replace(threats[0], eps=None))
@@ -86,16 +90,18 @@ class Job:
         yield result
         shard = dataclasses.replace(shard, clean=result.clean_prediction)
         for threat in threats[1:]:
-            rows = np.flatnonzero(~result.success)
+            rows = np.flatnonzero(~result.success | (not self.stops_early(attack)))
             result = dataclasses.replace(result[np.arange(len(result))], seconds=0.0)
             if len(rows):
                 part = self.attack(
                     shard[rows], attack, threat.select(rows, len(result), shard.x.ndim)
                 )
-                result.put(rows, part)
+                no_worse = part.success | ~result.success[rows]
+                result.put(rows[no_worse], part[no_worse])
                 result = dataclasses.replace(result, seconds=part.seconds)
             yield result
 
+    @full_precision()
     def attack(self, shard: Shard, attack: Attack, threat: Threat) -> Result:
         """Deal the shard's rows out to the lanes, and put their results back in order."""
         check_pairing(attack, threat)
@@ -127,7 +133,8 @@ class _Lane:
     ):
         self.job, self.shard, self.attack, self.cancelled = job, shard, attack, cancelled
         self.rows = Rows(shard.x, threat, job.encoding)
-        self.mode = Mode(threat.norm, shard.target is not None, job.early_stop, job.encoding)
+        targeted, early_stop = shard.target is not None, job.stops_early(attack)
+        self.mode = Mode(threat.norm, targeted, early_stop, job.encoding)
         clean = shard.clean
         if clean is None:
             clean = job.network.predict(self.rows.limits.origin, job.size)
@@ -139,7 +146,7 @@ class _Lane:
 
     def run(self, logits: Logits) -> Result:
         result = self.result
-        skip_wrong = self.job.early_stop or self.attack.minimises
+        skip_wrong = self.mode.early_stop or self.attack.minimises
         todo = np.flatnonzero(~result.success) if skip_wrong else np.arange(len(result))
         blind = np.zeros(len(result), bool)
         blind[todo] = True
@@ -167,7 +174,7 @@ class _Lane:
         result.steps[todo] += progress.step
         blind[todo] &= progress.blind
 
-        best_first = progress.found & (self.job.early_stop or self.attack.minimises)
+        best_first = progress.found & (self.mode.early_stop or self.attack.minimises)
         delta[best_first] = progress.best[best_first]
         self._judge(todo, delta, keep_failures=True)
         again = ~result.success[todo] & ~best_first & np.isfinite(progress.score)

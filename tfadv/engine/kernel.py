@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import math
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,44 +94,73 @@ class Kernel:
         return _with(self.attack, numbers).init(self._task(batch))
 
     def advance(
-        self, numbers: dict[str, tf.Tensor], batch: Batch, progress: Progress, live: tf.Tensor
+        self,
+        numbers: dict[str, tf.Tensor],
+        batch: Batch,
+        progress: Progress,
+        live: tf.Tensor,
+        most: tf.Tensor,
     ) -> tuple[Progress, tf.Tensor]:
-        """Step until at most `live` rows are unfinished. Also returns each row's repaired point."""
+        """Take up to `most` steps, until at most `live` rows are unfinished.
+
+        Also returns each row's repaired point.
+        """
         attack, task = _with(self.attack, numbers), self._task(batch)
+        step: Any = lambda progress: self._step(attack, task, progress)  # noqa: E731
+        if not self.logits.xla:  # Inlined into a loop, pooling loses its fast gradient.
+            step = tf.function(step, autograph=False, experimental_attributes={"_noinline": True})
         (progress,) = tf.while_loop(
             lambda progress: tf.reduce_sum(tf.cast(~progress.done, tf.int32)) > live,
-            lambda progress: (self._step(attack, task, progress),),
+            lambda progress: (step(progress),),
             (progress,),
-            maximum_iterations=100,  # So that Python sees an interrupt soon.
+            maximum_iterations=most,
         )
         last = progress.state["delta"]
-        return progress, task.region.repair(task.region.project(last) if attack.minimises else last)
+        last = task.region.project(last) if attack.minimises else last
+        return progress, self._fused(task.region.repair)(last)
+
+    def _fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Work on large rows is compiled even where the model is not, since it is elementwise."""
+        large = self.network.probe[0].size * self.logits.size >= 2**17
+        if self.logits.xla or not large:
+            return function
+        return tf.function(function, jit_compile=True, autograph=False)
 
     def _step(self, attack: Attack, task: Task, old: Progress) -> Progress:
-        delta = task.region.repair(old.state["delta"])
+        region = task.region
+        delta = self._fused(region.repair)(old.state["delta"])
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(delta)
-            logits = self._logits(task, delta)
+            point = region.point(delta)
+            if attack.distorts:
+                point = self._fused(lambda x, step: attack.view(x, step, task))(point, old.step)
+            logits = self._logits(point)
             objective = attack.objective(logits, old.state, task)
-        gradient, blind = None, tf.zeros_like(old.blind)
-        if objective is not None:
-            gradient = _gradient(tape, objective, delta, task.region)
-            blind = old.blind & tf.reduce_all(flatten(gradient) == 0, axis=1)
+        gradient = None if objective is None else _gradient(tape, objective, delta)
 
-        new, fooled, noise = self._record(attack, task, old, delta, logits)
-        state, done = attack.update(
-            old.state, Seen(old.step, logits, objective, gradient, fooled, noise), task
-        )
-        if attack.looks_ahead:
-            delta = task.region.repair(state["delta"])
-            new, fooled, _ = self._record(attack, task, new, delta, self._logits(task, delta))
-            done |= fooled
-        new = new._replace(state=state, step=old.step + 1, done=new.done | done, blind=blind)
-        return tf.nest.map_structure(lambda was, now: choose(old.done, was, now), old, new)
+        def settle(old: Progress, delta: Any, logits: Any, objective: Any, gradient: Any) -> Any:
+            blind = tf.zeros_like(old.blind)
+            if gradient is not None:
+                gradient = _usable(gradient, region)
+                blind = old.blind & tf.reduce_all(flatten(gradient) == 0, axis=1)
+            new, fooled, noise = self._record(attack, task, old, delta, logits)
+            if attack.distorts:  # These logits say nothing of the point itself.
+                new = old
+            seen = Seen(old.step, logits, objective, gradient, fooled, noise)
+            state, done = attack.update(old.state, seen, task)
+            new = new._replace(state=state, step=old.step + 1, done=new.done | done, blind=blind)
+            return _unless_done(old, new)
 
-    def _logits(self, task: Task, delta: tf.Tensor) -> tf.Tensor:
-        logits = self.logits.function(task.region.point(delta))
-        return tf.ensure_shape(logits, (delta.shape[0], self.network.classes))
+        new = self._fused(settle)(old, delta, logits, objective, gradient)
+        if attack.looks_ahead or (attack.distorts and task.early_stop):
+            delta = self._fused(region.repair)(new.state["delta"])
+            logits = self._logits(region.point(delta))
+            new, fooled, _ = self._record(attack, task, new, delta, logits)
+            new = _unless_done(old, new._replace(done=new.done | fooled))
+        return new
+
+    def _logits(self, point: tf.Tensor) -> tf.Tensor:
+        return tf.ensure_shape(self.logits.function(point), (point.shape[0], self.network.classes))
 
     def _record(
         self, attack: Attack, task: Task, old: Progress, delta: tf.Tensor, logits: tf.Tensor
@@ -189,9 +219,20 @@ def _with(attack: Attack, fields: dict[str, Any]) -> Attack:
     return attack
 
 
-def _gradient(
-    tape: tf.GradientTape, objective: tf.Tensor, delta: tf.Tensor, region: Region
-) -> tf.Tensor:
+def _unless_done(old: Progress, new: Progress) -> Progress:
+    return tf.nest.map_structure(
+        lambda was, now: was if was is now else choose(old.done, was, now), old, new
+    )
+
+
+def _usable(gradient: tf.Tensor, region: Region) -> tf.Tensor:
+    """One or k gradients a row, with 0 where they are NaN or the row may not change."""
+    if len(gradient.shape) > len(region.shape) + 1:
+        return tf.stack([_usable(each, region) for each in tf.unstack(gradient, axis=1)], axis=1)
+    return region.movable(tf.where(tf.math.is_nan(gradient), 0.0, gradient))
+
+
+def _gradient(tape: tf.GradientTape, objective: tf.Tensor, delta: tf.Tensor) -> tf.Tensor:
     """The gradient of each row's objective; for k objectives, k backward passes of one forward."""
 
     def backward(weights: tf.Tensor) -> tf.Tensor:
@@ -199,8 +240,7 @@ def _gradient(
             gradient = tape.gradient(objective, delta, tf.broadcast_to(weights, objective.shape))
         if gradient is None:
             raise InputError(MASKED)
-        gradient = tf.ensure_shape(tf.convert_to_tensor(gradient), delta.shape)
-        return region.movable(tf.where(tf.math.is_nan(gradient), 0.0, gradient))
+        return tf.ensure_shape(tf.convert_to_tensor(gradient), delta.shape)
 
     if len(objective.shape) == 1:
         return backward(tf.constant(1.0))

@@ -1,6 +1,7 @@
 """Keep a kernel's batch full: finished rows leave it, and waiting rows take their places."""
 
 import threading
+import time
 from typing import Any
 
 import numpy as np
@@ -44,13 +45,16 @@ def search(
 
     rows, admitted = np.arange(size) % total, min(size, total)  # The row in each slot.
     fixed, slots = take((batch, progress), rows)
-    slots.done[admitted:] = True
+    slots.done[admitted:], most = True, 20
     while (busy := ~slots.done).any():
         if cancelled.is_set():
             raise KeyboardInterrupt
         # While rows wait, come back for them once a quarter of the batch is idle.
         live = np.int32(size * 3 // 4 if admitted < total else 0)
-        slots, points = kernel("advance", numbers, fixed, slots, live)
+        began = time.perf_counter()
+        slots, points = kernel("advance", numbers, fixed, slots, live, np.int32(most))
+        # Python sees an interrupt only between calls, so keep each to a few seconds.
+        most = int(np.clip(most * 5 / (time.perf_counter() - began), 4, 2 * min(most, 500)))
         free = np.flatnonzero(busy & slots.done)
         _copy((progress[1:], last), rows[free], (slots[1:], points), free)
         new = np.arange(admitted, min(admitted + len(free), total))

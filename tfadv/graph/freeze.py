@@ -10,10 +10,14 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
+def calls_others(function: Any) -> bool:
+    return any(op.type in CALLS for op in function.graph.get_operations())
+
+
 def freeze(function: Any) -> Any:
     """Freeze a concrete function of one tensor, and inline every function that it calls."""
     frozen = _convert(function)
-    if not any(op.type in CALLS for op in frozen.graph.get_operations()):
+    if not calls_others(frozen):
         return frozen
 
     # Calls marked for XLA are left whole. Keras marks each channels_first convolution so.

@@ -1,4 +1,4 @@
-"""Run a rewritten graph, with backward passes made for constant weights."""
+"""Run a rewritten graph."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfadv.graph.layers import conv, dense, like
 from tfadv.graph.program import Node, nodes
 from tfadv.graph.rewrites import ELEMENTWISE, VIEWS
 
-Pads = Sequence[tuple[int, int]]
+_WEIGHTED = {"conv": conv, "dense": dense}
+_KEEP_PRECISION = {*ELEMENTWISE, *VIEWS, "pool", "MaxPool", "AvgPool", "Pad", "ConcatV2"}
 
 # What XLA's CPU code runs well, forwards and backwards. Its gradients of other poolings and of
 # strided convolutions are many times slower than graph mode's.
@@ -42,60 +44,30 @@ def execute(root: Node, x: tf.Tensor, *, bfloat16: bool = False) -> tf.Tensor:
 def values(root: Node, x: tf.Tensor, bfloat16: bool = False) -> dict[Node, tf.Tensor]:
     """The tensor of every node."""
     order = nodes(root)
-    weighted = [node for node in order if node.op in ("conv", "dense")]
-    reduced = set(weighted[:-1] if bfloat16 else [])
+    weighted = [node for node in order if node.op in _WEIGHTED]
+    # Layers that only mix an image's points, as a resize does, come before any convolution.
+    first = next((i for i, node in enumerate(weighted) if node.op == "conv"), 0)
+    reduced = set(weighted[first:-1] if bfloat16 else [])
     tensors: dict[Node, tf.Tensor] = {}
     for node in order:
         inputs = [tensors[v] if isinstance(v, Node) else tf.constant(v) for v in node.inputs]
-        if node.op in (*ELEMENTWISE, *VIEWS, "pool") and reduced.intersection(node.parents):
+        if node.op in _KEEP_PRECISION and reduced.intersection(node.parents):
             reduced.add(node)
-        if node in reduced:
-            inputs = [tf.cast(v, tf.bfloat16) for v in inputs]
-        elif bfloat16:
-            inputs = [tf.cast(v, tf.float32) if v.dtype == tf.bfloat16 else v for v in inputs]
+        was, now = (tf.float32, tf.bfloat16)[:: 1 if node in reduced else -1]
+        inputs = [tf.cast(v, now) if bfloat16 and v.dtype == was else v for v in inputs]
         if node.op == "input":
             tensors[node] = x
+        elif node.op in _WEIGHTED:
+            tensors[node] = _WEIGHTED[node.op](*inputs, node)
+        elif node.call:
+            tensors[node] = node.call(*inputs)
         else:
-            tensors[node] = (node.call or _KERNELS[node.op])(
-                *inputs, **({} if node.call else node.attrs)
-            )
+            tensors[node] = _KERNELS[node.op](*inputs, **node.attrs)
     return tensors
 
 
-def _like(x: tf.Tensor, constant: Any) -> tf.Tensor:
-    return tf.constant(np.asarray(constant, x.dtype.as_numpy_dtype))
-
-
 def _affine(x: tf.Tensor, scale: Any, shift: Any) -> tf.Tensor:
-    return x * _like(x, scale) + _like(x, shift)
-
-
-def _dense(x: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:
-    @tf.custom_gradient
-    def layer(x: tf.Tensor) -> Any:
-        return tf.nn.bias_add(
-            x @ _like(x, kernel), _like(x, bias)
-        ), lambda g: g @ _like(g, kernel.T)
-
-    return layer(x)
-
-
-def _convolve(x: tf.Tensor, kernel: Any, strides: Sequence[int], pads: Pads) -> tf.Tensor:
-    return tf.nn.conv2d(x, _like(x, kernel), list(strides), [[0, 0], *map(list, pads), [0, 0]])
-
-
-def _conv(x: tf.Tensor, kernel: Any, bias: Any, strides: Sequence[int], pads: Pads) -> tf.Tensor:
-    def forward(x: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(_convolve(x, kernel, strides, pads), _like(x, bias))
-
-    def backward(g: tf.Tensor) -> tf.Tensor:
-        """At stride 1 the gradient is a forward convolution by the mirrored kernel."""
-        rest = [(k - 1 - a, k - 1 - b) for k, (a, b) in zip(kernel.shape[:2], pads, strict=True)]
-        return _convolve(g, kernel[::-1, ::-1].swapaxes(2, 3), strides, rest)
-
-    if max(strides) > 1:
-        return forward(x)
-    return tf.custom_gradient(lambda x: (forward(x), backward))(x)
+    return x * like(x, scale) + like(x, shift)
 
 
 def _pool(x: tf.Tensor, window: Sequence[int], shape: Sequence[int]) -> tf.Tensor:
@@ -103,7 +75,7 @@ def _pool(x: tf.Tensor, window: Sequence[int], shape: Sequence[int]) -> tf.Tenso
     if (covered < x.shape).any():
         x = tf.slice(x, [0] * len(shape), np.minimum(covered, x.shape))
     if (covered > x.shape).any():
-        x = tf.pad(x, [(0, n) for n in covered - x.shape], constant_values=_like(x, -np.inf))
+        x = tf.pad(x, [(0, n) for n in covered - x.shape], constant_values=like(x, -np.inf))
     # The inner axis goes first, so that a tie is won by the same cell as in TensorFlow's MaxPool.
     for axis in reversed(range(len(window))):
         if window[axis] > 1:
@@ -140,7 +112,5 @@ _KERNELS: dict[str, Callable[..., tf.Tensor]] = {
     "reshape": tf.reshape,
     "transpose": lambda x, order: tf.transpose(x, order),
     "affine": _affine,
-    "dense": _dense,
-    "conv": _conv,
     "pool": _pool,
 }

@@ -56,13 +56,20 @@ def operations(output: tf.Tensor) -> list[tf.Operation]:
     return ordered(output.op, lambda op: [tensor.op for tensor in op.inputs])
 
 
-def read(output: tf.Tensor) -> Node:
-    """Read a frozen graph of static shapes, working out all that does not depend on its input."""
-    values: dict[str, Any] = {}
+def read(function: Any) -> Node:
+    """Read a flat traced function of static shapes, with its variables as they are now.
+
+    All that does not depend on its input is worked out.
+    """
+    (output,) = function.outputs
+    values: dict[str, Any] = {
+        inside.name: outside if outside.dtype == tf.resource else outside.numpy()
+        for outside, inside in function.graph.captures
+    }
     for op in operations(output):
         inputs = tuple(values[tensor.name] for tensor in op.inputs)
         for tensor in op.outputs:
-            if tensor is output or tensor.consumers():
+            if tensor.name not in values and (tensor is output or tensor.consumers()):
                 values[tensor.name] = _read(tensor, inputs)
     if not isinstance(values[output.name], Node):
         raise Unsupported("The output is a constant.")
@@ -71,6 +78,8 @@ def read(output: tf.Tensor) -> Node:
 
 def _read(tensor: tf.Tensor, inputs: tuple[Any, ...]) -> Any:
     op = tensor.op
+    if op.type == "ReadVariableOp":
+        return np.asarray(tf.raw_ops.ReadVariableOp(resource=inputs[0], dtype=tensor.dtype))
     if op.op_def.is_stateful or any("func" in attr.type for attr in op.op_def.attr):
         raise Unsupported(op.type)
     if tensor.dtype in (tf.variant, tf.resource, tf.string):

@@ -6,19 +6,49 @@ from typing import TYPE_CHECKING
 
 import keras
 
+import tfadv
 from tfadv import card
 from tfadv.card import Split
+from tfadv.errors import InputError, listed
+from tfadv.models.imagenet import ENTRIES, Named
+from tfadv.models.inception import inception_v4
 from tfadv.models.lenet import lenet5
 from tfadv.models.radio import radio_cnn, radio_resnet
+from tfadv.models.resnet import resnet
 
 if TYPE_CHECKING:
+    from tfadv.classifier import Classifier
     from tfadv.encoding import TableEncoding
 
-__all__ = ["RADIO_CNN", "RADIO_RESNET", "Split", "lenet5", "radio_cnn", "radio_resnet", "save"]
+__all__ = [
+    "RADIO_CNN",
+    "RADIO_RESNET",
+    "Split",
+    "inception_v4",
+    "lenet5",
+    "pretrained",
+    "radio_cnn",
+    "radio_resnet",
+    "resnet",
+    "save",
+]
 
 # The GC-BIM paper's two models, trained by train/radio.py on generated frames.
 RADIO_CNN = Path(__file__).with_name("radio_cnn.keras")
 RADIO_RESNET = Path(__file__).with_name("radio_resnet.keras")
+
+
+def pretrained(name: str, weights: str | Path | None = None) -> "Classifier":
+    """An ImageNet classifier over RGB pixels in 0–255 of any size.
+
+    Args:
+        name: vgg19, resnet152, inception_v4, inception_resnet_v2, resnet50 or resnet18.
+        weights: A local `.safetensors` file from timm, or Keras weights. The default downloads
+            the published ones.
+    """
+    if name not in ENTRIES:
+        raise InputError(f"Expected a model among {listed(ENTRIES)}, received {name!r}.")
+    return tfadv.Classifier(Named(name, None if weights is None else Path(weights)))
 
 
 def save(

@@ -1,0 +1,36 @@
+from . import attacks as attacks
+from . import cli as cli
+from . import data as data
+from . import figures as figures
+from . import folder as folder
+from . import metrics as metrics
+from . import models as models
+from . import radio as radio
+from . import random as random
+from . import usercode as usercode
+from .attacks.carlini_wagner import CarliniWagner as CarliniWagner
+from .attacks.deepfool import DeepFool as DeepFool
+from .attacks.noise import Noise as Noise
+from .attacks.sign import BIM as BIM
+from .attacks.sign import FGSM as FGSM
+from .attacks.sign import GCBIM as GCBIM
+from .attacks.sign import PGD as PGD
+from .attacks.transfer import BSR as BSR
+from .attacks.transfer import DIM as DIM
+from .attacks.transfer import DITIM as DITIM
+from .attacks.transfer import MIFGSM as MIFGSM
+from .attacks.transfer import PERTOM as PERTOM
+from .attacks.transfer import SIA as SIA
+from .attacks.transfer import TIM as TIM
+from .classifier import Classifier as Classifier
+from .encoding import Encoding as Encoding
+from .encoding import TableEncoding as TableEncoding
+from .errors import InputError as InputError
+from .evaluation import evaluate as evaluate
+from .result import Result as Result
+from .running import run as run
+from .running import sweep as sweep
+from .threat import Threat as Threat
+from .transferring import transfer as transfer
+
+__version__: str

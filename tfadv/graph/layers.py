@@ -1,0 +1,105 @@
+"""Dense layers and convolutions, with backward passes made for constant weights."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfadv.graph.program import Node
+
+# TensorFlow copies a graph's constants a dozen times over as it optimises it. Weights above this
+# size stay outside the graph, where every loop over the model shares one copy.
+_EMBEDDED = 2**16
+_OUTSIDE: weakref.WeakKeyDictionary[Node, dict[Any, tf.Tensor]] = weakref.WeakKeyDictionary()
+
+
+def like(x: tf.Tensor, constant: Any) -> tf.Tensor:
+    return tf.constant(np.asarray(constant, x.dtype.as_numpy_dtype))
+
+
+def _kernel(x: tf.Tensor, node: Node, role: Any, form: Callable[[Any], Any]) -> tf.Tensor:
+    """The node's kernel in the `form` that its `role` needs, and in the type of `x`."""
+    if node.attrs["kernel"].size <= _EMBEDDED:
+        return like(x, form(node.attrs["kernel"]))
+    kept = _OUTSIDE.setdefault(node, {})
+    if (role, x.dtype) not in kept:
+        with tf.init_scope():
+            kept[role, x.dtype] = like(x, form(node.attrs["kernel"]))
+    return kept[role, x.dtype]
+
+
+def dense(x: tf.Tensor, node: Node) -> tf.Tensor:
+    def forward(x: tf.Tensor) -> tf.Tensor:
+        product = x @ _kernel(x, node, "forward", np.asarray)
+        return tf.nn.bias_add(product, like(x, node.attrs["bias"]))
+
+    def backward(g: tf.Tensor) -> tf.Tensor:
+        return g @ _kernel(g, node, "backward", np.transpose)
+
+    return tf.custom_gradient(lambda x: (forward(x), backward))(x)
+
+
+def conv(x: tf.Tensor, node: Node) -> tf.Tensor:
+    strides, pads = node.attrs["strides"], node.attrs["pads"]
+
+    def forward(x: tf.Tensor) -> tf.Tensor:
+        sums = _convolve(x, _kernel(x, node, "forward", np.asarray), pads, strides)
+        return tf.nn.bias_add(sums, like(x, node.attrs["bias"]))
+
+    def backward(g: tf.Tensor) -> tf.Tensor:
+        """At stride 1 the gradient is a forward convolution by the mirrored kernel."""
+        if max(strides) > 1:
+            return _strided_backward(g, node, x.shape)
+        taps = node.attrs["kernel"].shape[:2]
+        rest = [(k - 1 - a, k - 1 - b) for k, (a, b) in zip(taps, pads, strict=True)]
+        return _convolve(g, _kernel(g, node, "backward", _mirrored), rest)
+
+    return tf.custom_gradient(lambda x: (forward(x), backward))(x)
+
+
+def _strided_backward(g: tf.Tensor, node: Node, shape: Sequence[int]) -> tf.Tensor:
+    """The input's points at one offset from the stride's grid see every stride-th tap.
+
+    So each offset's gradient is a convolution at stride 1, and the results are interleaved.
+    """
+    rows, height, width, channels = shape
+    (down, across), ((top, _), (left, _)) = node.attrs["strides"], node.attrs["pads"]
+    cells = np.maximum([-(-(top + height) // down), -(-(left + width) // across)], g.shape[1:3])
+
+    def through(role: Any, form: Callable[[Any], Any]) -> tf.Tensor:
+        kernel = _kernel(g, node, role, form)
+        if 0 in kernel.shape:
+            return tf.zeros((rows, *cells, channels), g.dtype)
+        axes = zip(kernel.shape[:2], cells, g.shape[1:3], strict=True)
+        return _convolve(g, kernel, [(taps - 1, int(n - had)) for taps, n, had in axes])
+
+    def at(i: int, j: int) -> tf.Tensor:
+        return through((i, j), lambda kernel: _mirrored(kernel[i::down, j::across]))
+
+    def all_offsets(kernel: Any) -> Any:
+        extra = [(0, -kernel.shape[0] % down), (0, -kernel.shape[1] % across), (0, 0), (0, 0)]
+        kernel = np.pad(kernel, extra)
+        parts = [kernel[i::down, j::across] for i, j in np.ndindex(down, across)]
+        return _mirrored(np.concatenate(parts, axis=2))
+
+    if channels < 16:  # Too few to fill a vector, so one convolution serves every offset.
+        lines = tf.split(through("offsets", all_offsets), down, axis=3)
+    else:
+        lines = [tf.concat([at(i, j) for j in range(across)], axis=3) for i in range(down)]
+    padded = tf.reshape(tf.concat(lines, axis=2), (rows, cells[0] * down, -1, channels))
+    return tf.slice(padded, (0, top, left, 0), shape)
+
+
+def _mirrored(kernel: Any) -> Any:
+    return kernel[::-1, ::-1].swapaxes(2, 3)
+
+
+def _convolve(
+    x: tf.Tensor,
+    kernel: tf.Tensor,
+    pads: Sequence[tuple[int, int]],
+    strides: Sequence[int] = (1, 1),
+) -> tf.Tensor:
+    return tf.nn.conv2d(x, kernel, list(strides), [[0, 0], *map(list, pads), [0, 0]])

@@ -1,0 +1,97 @@
+"""Pretrained ImageNet classifiers over RGB pixels in 0–255."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfadv import spatial
+from tfadv.errors import InputError, explained
+from tfadv.models import timm_weights
+from tfadv.models.inception import inception_v4
+from tfadv.models.resnet import resnet
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """A network, the input that it was trained on, and its huggingface.co repository if any."""
+
+    build: Callable[..., keras.Model]
+    side: int
+    mean: tuple[float, float, float]
+    deviation: tuple[float, float, float]
+    repository: str | None = None
+    bgr: bool = False
+
+    def preprocess(self, pixels: tf.Tensor) -> tf.Tensor:
+        if len(pixels.shape) != 4 or pixels.shape[3] != 3:
+            raise InputError(
+                f"Expected RGB images of shape (height, width, 3), received {pixels.shape[1:]}."
+            )
+        x = spatial.resize(pixels, (self.side, self.side))
+        x = (x - np.float32(self.mean)) / np.float32(self.deviation)
+        return tf.reverse(x, [3]) if self.bgr else x
+
+
+def _application(name: str) -> Callable[..., keras.Model]:
+    return functools.partial(getattr(keras.applications, name), weights=None)
+
+
+_CAFFE = (123.68, 116.779, 103.939), (1.0, 1.0, 1.0)
+_SIGNED = (127.5, 127.5, 127.5), (127.5, 127.5, 127.5)
+_STANDARD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+ENTRIES = {
+    "vgg19": Entry(_application("VGG19"), 224, *_CAFFE, bgr=True),
+    "resnet152": Entry(_application("ResNet152"), 224, *_CAFFE, bgr=True),
+    "inception_v4": Entry(inception_v4, 299, *_SIGNED, "timm/inception_v4.tf_in1k"),
+    "inception_resnet_v2": Entry(
+        _application("InceptionResNetV2"), 299, *_SIGNED, "timm/inception_resnet_v2.tf_in1k"
+    ),
+    "resnet50": Entry(functools.partial(resnet, 50), 224, *_STANDARD, "timm/resnet50.a1_in1k"),
+    "resnet18": Entry(functools.partial(resnet, 18), 224, *_STANDARD, "timm/resnet18.a1_in1k"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Named:
+    """A pretrained model as users name it: `resnet50`, or `resnet50=FILE` for local weights."""
+
+    name: str
+    weights: Path | None = None
+
+    @classmethod
+    def read(cls, text: object) -> "Named | None":
+        """None for anything else, such as a file that happens to have a model's name."""
+        if not isinstance(text, str):
+            return None
+        name, _, weights = text.partition("=")
+        if name not in ENTRIES or Path(text).is_file() or Path(text, "saved_model.pb").exists():
+            return None
+        return cls(name, Path(weights) if weights else None)
+
+    def __str__(self) -> str:
+        return self.name if self.weights is None else f"{self.name}={self.weights}"
+
+    def load(self) -> keras.Model:
+        entry, weights = ENTRIES[self.name], self.weights
+        if weights is None:
+            advice = f"Give a local file, as {self.name}=FILE or with `weights`."
+            with explained(f"Cannot download the weights of {self.name}", advice):
+                if entry.repository is None:
+                    return entry.build(weights="imagenet")
+                from huggingface_hub import hf_hub_download  # Slow to import.
+
+                weights = Path(hf_hub_download(entry.repository, "model.safetensors"))
+        if not weights.is_file():
+            raise InputError(f"There are no weights at {weights}.")
+        model = entry.build()
+        with explained(f"Cannot load {weights} into {self.name}"):
+            if weights.suffix == ".safetensors":
+                timm_weights.load(model, weights)
+            else:
+                model.load_weights(weights)
+        return model
