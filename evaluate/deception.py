@@ -1,6 +1,7 @@
 """The deception-traffic study: FGSM, DeepFool and C&W against LeNet-5 on a table of flows."""
 
 import dataclasses
+import itertools
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 
 import tfadv
 from tfadv import figures, metrics
+from tfadv.diagnosis import breaches
 
 BUDGETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 Results = dict[str, tfadv.Result]
@@ -18,6 +20,7 @@ def main(
     out: Path = Path("runs/deception"),
     label: str | None = None,
     benign: str | None = None,
+    rules: str | None = None,
     scaling: Literal["minmax", "log", "standard"] = "minmax",
     eps: float = 0.1,
     steps: int = 8000,
@@ -33,6 +36,7 @@ def main(
         out: The folder for the model, tables, figures and perturbed rows.
         label: The class column, if it is not the last one or called label or class.
         benign: A detector's benign class. Reports how many other rows are taken for it.
+        rules: A TOML file of the table's rules, or moore, iscx-tor or iscx-vpn.
         scaling: How each feature is scaled. The paper's is minmax.
         eps: FGSM's budget in the main table, in scaled units.
         steps: Training batches.
@@ -46,10 +50,16 @@ def main(
         data = tfadv.data.load(tables, label=label) if tables else tfadv.data.generate_flows(20_000)
         safe = None if benign is None else data.class_number(benign)
         seen, unseen = trainer(f"{script}:split")(data, seed)
-        model = trainer(f"{script}:train")(
-            data, seen, folder / "lenet5.keras", scaling, steps, seed
+        laws = None if rules is None else tfadv.Rules.load(rules).over(data.column_names)
+        notes = [*data.notes, *(breaches(laws.book.breaches(data.x[:])) if laws else ())]
+        model, deep = (
+            trainer(f"{script}:train")(data, seen, folder / f"{n}.keras", scaling, steps, seed, n)
+            for n in ("lenet5", "deep")
         )
-        train, test = data.take(seen), data.take(tfadv.data.select(data, unseen, limit=limit))
+        train, test = (
+            data.take(seen),
+            data.take(tfadv.data.select(data, unseen, limit=limit, seed=seed)),
+        )
         names = data.classes or tuple(map(str, range(model.logits(test.x[:1]).shape[1])))
 
         # Each feature stays within the table's range, as the paper's pixels stay within [0, 1].
@@ -75,10 +85,13 @@ def main(
         summary |= {"data": data.source, "classes": names, "scaling": scaling, "eps": eps}
         summary["training_accuracy"] = np.mean(model.predict(train.x) == train.y)
         summary["fgsm_by_budget"] = {e: result.success_rate for e, result in curve.items()}
-        text = "\n\n".join([*data.notes, *write_up(summary)])
-        (folder / "tables.md").write_text(text + "\n", encoding="utf-8")
-        draw_rates(summary, folder)
-        draw_flows(results, model, summary, folder)
+        aim = summary["largest"][0] if safe is None else safe
+        future = future_work({"LeNet-5": model, "Deeper": deep}, test, linf, laws, aim, seed)
+        found = {**results, f"Auto at {BUDGETS[4]:g}": future.pop("unconstrained")}
+        future["impossible"] = {name: impossible(r, laws) for name, r in found.items() if laws}
+        summary |= {"future": future | {"rules": rules}, "notes": notes, "seed": seed}
+        summary["sheets"] = sheets(results, model, summary)
+        text = figures.redraw(tfadv.folder.plain(summary), folder)
         tfadv.folder.write_results(folder, summary)
     print(f"{text}\n\nSaved in {out}")
 
@@ -108,80 +121,47 @@ def summarise(results: Results, model: Any, classes: int, benign: int | None) ->
     }
 
 
-def destinations(summary: dict[str, Any], attack: str, label: int) -> str:
-    """The three classes that most of a class's flows went to, with their shares."""
-    shares = summary["attacks"][attack]["confusion"][label] / summary["class_rows"][label]
-    order = [k for k in np.argsort(-shares, kind="stable") if k != label and shares[k]]
-    return ", ".join(f"{summary['classes'][k]} {shares[k]:.0%}" for k in order[:3])
+def future_work(
+    models: dict[str, Any], test: Any, threat: tfadv.Threat, rules: Any, aim: int, seed: int
+) -> dict[str, Any]:
+    """The paper's own list: rules, targeted attacks, a deeper model and transfer."""
+    (small, lenet), (large, deep) = models.items()
+    test = test.take(tfadv.data.select(test, limit=1000, seed=seed))
+
+    def sweep(model: Any, attack: Any, rules: Any = None, target: Any = None) -> list[tfadv.Result]:
+        own = dataclasses.replace(threat, rules=rules)
+        options = {"attack": attack, "budgets": BUDGETS[:5], "target": target, "seed": seed}
+        return tfadv.sweep(model, test, threat=own, **options)
+
+    runs = {f"{small}: Auto": sweep(lenet, "auto")}
+    if rules:
+        runs[f"{small}: Auto, with rules"] = sweep(lenet, "auto", rules)
+    name = test.classes[aim] if test.classes else aim
+    runs[f"{small}: Auto, aimed at {name}"] = sweep(lenet, "auto", rules=None, target=aim)
+    runs[f"{large}: Auto"] = sweep(deep, "auto")
+    for source, target in itertools.permutations(models):
+        crafted = sweep(models[source], "mifgsm")
+        runs[f"{target}: MI-FGSM from {source}"] = [
+            tfadv.transfer(r, models[target], test) for r in crafted
+        ]
+    return {
+        "rows": len(test),
+        "budgets": BUDGETS[:5],
+        "deep_accuracy": runs[f"{large}: Auto"][0].clean_accuracy,
+        "success": {name: [result.success_rate for result in each] for name, each in runs.items()},
+        "unconstrained": runs[f"{small}: Auto"][-1],
+    }
 
 
-def write_up(summary: dict[str, Any]) -> list[str]:
-    attacks, names, counts = summary["attacks"], summary["classes"], summary["class_rows"]
-    headings = [
-        "Attack",
-        "GFR",
-        "Balanced accuracy",
-        "Correct rows fooled",
-        "Median L2",
-        "DFSCT (s)",
-    ]
-    rates = [
-        [name, *(f"{a[key]:.2%}" for key in ("gfr", "balanced_accuracy", "success_rate"))]
-        + [f"{a['median_l2']:.3g}", f"{a['dfsct']:.2f}"]
-        for name, a in attacks.items()
-    ]
-    by_class = [
-        [names[k], counts[k], name, f"{1 - a['confusion'][k, k] / counts[k]:.1%}"]
-        + [destinations(summary, name, k)]
-        for k in summary["largest"]
-        for name, a in attacks.items()
-    ]
-    curve = summary["fgsm_by_budget"]
-    return [
-        f"LeNet-5 on {summary['data']}, with {summary['scaling']} scaling: training accuracy "
-        f"{summary['training_accuracy']:.2%}, test accuracy {summary['test_accuracy']:.2%} "
-        f"(balanced {summary['balanced_accuracy']:.2%}) on {summary['rows']:,} rows. FGSM's "
-        f"budget is {summary['eps']:g}. DFSCT includes compiling the attack.",
-        figures.markdown(headings, rates),
-        figures.markdown(["Class", "Rows", "Attack", "SCFR", "Went to"], by_class),
-        figures.markdown(
-            ["FGSM's budget", *curve], [["Fooled", *map("{:.1%}".format, curve.values())]]
-        ),
-        *(
-            f"{name}: {missed['attacked']:.1%} of the {missed['rows']:,} other rows are taken for "
-            f"benign; {missed['clean']:.1%} were before."
-            for name, a in attacks.items()
-            if (missed := a["taken_for_benign"])
-        ),
-    ]
+def impossible(result: tfadv.Result, rules: tfadv.Rules) -> list[float]:
+    """The share of the successes that break a rule, and one other than whole numbers."""
+    fell = result[result.attacked & result.success]
+    books = rules.book, dataclasses.replace(rules, integer=()).book
+    return [1 - book.valid(fell.adversarial, fell.original).mean() for book in books]
 
 
-def draw_rates(summary: dict[str, Any], folder: Path) -> None:
-    attacks, largest, names = summary["attacks"], summary["largest"], summary["classes"]
-    with figures.drawn(folder / "rates.png", 1, 2, (9, 3.2)) as ((bars, curve),):
-        heights = {f"{key}\naccuracy": summary[f"{key}_accuracy"] for key in ("training", "test")}
-        heights |= {f"GFR\n{name}": attack["gfr"] for name, attack in attacks.items()}
-        colours = [figures.COLOURS[i > 1] for i in range(len(heights))]
-        bars.bar_label(bars.bar(list(heights), heights.values(), color=colours), fmt="{:.1%}")
-        budgets = summary["fgsm_by_budget"]
-        curve.semilogx(list(budgets), list(budgets.values()), marker="o")
-        curve.set_xticks(BUDGETS, map("{:g}".format, BUDGETS))
-        curve.set(xlabel="FGSM's budget, in scaled units", ylabel="correct rows fooled")
-        for axes in (bars, curve):
-            axes.set_ylim(0, 1.08)
-            figures.percent(axes.yaxis)
-    with figures.drawn(folder / "destinations.png", 1, 3, (12, 3.4), sharey=True) as (panels,):
-        for axes, (name, attack) in zip(panels, attacks.items(), strict=True):
-            shares = attack["confusion"][largest] / summary["class_rows"][largest, None]
-            image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-            axes.set_xticks(range(len(names)), names, rotation=60, ha="right")
-            axes.set_yticks(range(len(largest)), [names[k] for k in largest])
-            axes.set_title(name)
-        axes.figure.colorbar(image, label="share of the class's flows")
-
-
-def draw_flows(results: Results, model: Any, summary: dict[str, Any], folder: Path) -> None:
-    """The paper's sheets of grey images."""
+def sheets(results: Results, model: Any, summary: dict[str, Any]) -> dict[str, Any]:
+    """The paper's sheets of grey images, as rows of (title, image)."""
     names, largest, best = summary["classes"], summary["largest"], results["C&W"]
 
     def image(rows: Any, row: int) -> Any:
@@ -193,15 +173,12 @@ def draw_flows(results: Results, model: Any, summary: dict[str, Any], folder: Pa
         return rows[np.argsort(~(best.attacked & best.success)[rows], kind="stable")]
 
     each = [(names[k], image(best.original, members(k)[0])) for k in np.unique(best.y)]
-    figures.sheet(folder / "classes.png", [each[i : i + 6] for i in range(0, len(each), 6)])
     common = members(largest[0])[:6]
     one = [(names[largest[0]], image(best.original, row)) for row in common]
-    figures.sheet(folder / "one-class.png", [one])
     attacked = [
         [(f"{name}: {names[r.prediction[i]]}", image(r.adversarial, i)) for i in common]
         for name, r in results.items()
     ]
-    figures.sheet(folder / "attacks.png", [one, *attacked])
     columns = []
     for label in largest:
         row = members(label)[0]
@@ -215,7 +192,12 @@ def draw_flows(results: Results, model: Any, summary: dict[str, Any], folder: Pa
         columns.append(
             [(names[label], was), (change, now - was), (f"{names[new]} ({share:.0%})", now)]
         )
-    figures.sheet(folder / "carlini-wagner.png", list(zip(*columns, strict=True)))
+    return {
+        "classes": [each[i : i + 6] for i in range(0, len(each), 6)],
+        "one-class": [one],
+        "attacks": [one, *attacked],
+        "carlini-wagner": list(zip(*columns, strict=True)),
+    }
 
 
 if __name__ == "__main__":

@@ -7,10 +7,9 @@ import numpy as np
 
 import tfadv
 from tfadv import figures, radio
+from tfadv.figures.gc_bim import PAPER, SHARES
 
 BUDGETS = (0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1.0)
-SHARES = (0.01, 0.03, 0.114, 0.25, 0.5, 1.0)
-PAPER = {"accuracy": 0.37, "changed_share": 0.114, "ssim": 0.946}
 STEPS = 20
 
 parts, Recipe = tfadv.attacks.parts, tfadv.attacks.Recipe
@@ -71,7 +70,7 @@ def main(
         frames = tfadv.data.load(data) if data else tfadv.data.generate_radio(total, levels, seed)
         if frames.y is None:
             raise tfadv.InputError(f"{frames.source} has no labels.")
-        studies, text = {}, []
+        studies = {}
         for path in models or (tfadv.models.RADIO_CNN, tfadv.models.RADIO_RESNET):
             model = tfadv.Classifier(path)
             unseen = np.arange(len(frames))
@@ -82,14 +81,11 @@ def main(
             tuning = tfadv.data.select(frames, chosen, limit=max(len(chosen) // 5, 1), seed=seed)
             test = frames.take(np.setdiff1d(chosen, tuning))
             studies[path.stem] = study(model, frames.take(tuning), test, seed)
-            text += write_up(
-                f"{path.stem} on {len(test):,} rows of {frames.source}", studies[path.stem]
-            )
-            draw_example(model, test, folder / path.stem)
-        draw_trade_off(studies, folder / "trade-off.png")
-        (folder / "tables.md").write_text("\n\n".join(text) + "\n", encoding="utf-8")
-        tfadv.folder.write_results(folder, {"data": frames.source, "seed": seed, "models": studies})
-    print(*text, f"Saved in {out}", sep="\n\n")
+            studies[path.stem] |= {"rows": len(test), "example": example(model, test)}
+        results = tfadv.folder.plain({"data": frames.source, "seed": seed, "models": studies})
+        text = figures.redraw(results, folder)
+        tfadv.folder.write_results(folder, results)
+    print(text, f"Saved in {out}", sep="\n\n")
 
 
 def study(model: Any, tuning: Any, test: Any, seed: int) -> dict[str, Any]:
@@ -141,69 +137,7 @@ def study(model: Any, tuning: Any, test: Any, seed: int) -> dict[str, Any]:
     }
 
 
-def write_up(title: str, found: dict[str, Any]) -> list[str]:
-    headings = [
-        "Attack",
-        "Budget",
-        "Accuracy",
-        "95% interval",
-        "SSIM",
-        "L0",
-        "PSR (dB)",
-        "ms a frame",
-    ]
-    rows = [
-        [name, m["eps"], f"{m['accuracy']:.1%}", "{:.1%} to {:.1%}".format(*m["interval"])]
-        + [f"{m['ssim']:.3f}", f"{m['changed_share']:.1%}", f"{m['psr_db']:.1f}"]
-        + [f"{1000 * m['seconds_per_row']:.1f}"]
-        for name, m in found["table"].items()
-    ]
-    by_share = [
-        [name, *(f"{m['success_rate']:.1%}" for m in curve)]
-        for name, curve in found["by_share"].items()
-    ]
-    by_budget = [
-        [name, *(f"{m['accuracy']:.1%}, {m['ssim']:.3f}" for m in curve)]
-        for name, curve in found["by_budget"].items()
-    ]
-    first = found["by_share"]["Grad-CAM"][0]
-    return [
-        f"{title}: clean accuracy {first['clean_accuracy']:.1%}. Iterative attacks take up to "
-        f"{STEPS} steps of a quarter of the budget.",
-        figures.markdown(headings, rows),
-        f"Success by the mask's share of the points, at a budget of {first['eps']:g}:",
-        figures.markdown(["Mask", *map("{:.1%}".format, SHARES)], by_share),
-        f"Accuracy and SSIM by budget, with a mask of {PAPER['changed_share']:.1%} of the points:",
-        figures.markdown(["Mask", *BUDGETS[3:]], by_budget),
-    ]
-
-
-def draw_trade_off(studies: dict[str, Any], path: Path) -> None:
-    with figures.drawn(path, len(studies), 2, (9, 3.2 * len(studies))) as grid:
-        for (left, right), (name, found) in zip(grid, studies.items(), strict=True):
-            for mask in MASKS:
-                shares, budgets = found["by_share"][mask], found["by_budget"][mask]
-                left.semilogx(SHARES, [m["success_rate"] for m in shares], "o-", label=mask)
-                right.plot(*([m[key] for m in budgets] for key in ("ssim", "accuracy")), "o-")
-            right.plot(*(point := (PAPER["ssim"], PAPER["accuracy"])), "k*", markersize=11)
-            right.annotate(
-                "the paper's point",
-                point,
-                (-130, 40),
-                textcoords="offset points",
-                arrowprops={"arrowstyle": "-"},
-            )
-            left.legend()
-            left.set_xticks(SHARES, [f"{100 * share:g}%" for share in SHARES])
-            left.set(xlabel="share of points in the mask", ylabel="success")
-            left.set_title(f"{name}, budget {shares[0]['eps']:g}")
-            right.set(xlabel="SSIM", ylabel="accuracy", title="11.4% of points, rising budgets")
-            for axes in (left, right):
-                axes.set_ylim(-0.02, 1.02)
-                figures.percent(axes.yaxis)
-
-
-def draw_example(model: Any, test: Any, stem: Path) -> None:
+def example(model: Any, test: Any) -> dict[str, Any]:
     """A BPSK frame turned into ASK, as in the paper; failing that, any frame that GC-BIM turns."""
     test, names = test.labelled_as(model.classes), model.classes or test.classes or ()
     rows, target = np.arange(min(len(test), 64)), None
@@ -216,25 +150,13 @@ def draw_example(model: Any, test: Any, stem: Path) -> None:
             break
     one = result[[turned.argmax()]]
     aimed = one.prediction if one.target is None else one.target
-    was, now = (radio.to_complex(x)[0] for x in (one.original, one.adversarial))
-    heat = radio.to_complex(model.grad_cam(one.original, aimed))[0].real
+    was, now, heat = (
+        radio.to_complex(x)[0, :, None].view(float).round(5)
+        for x in (one.original, one.adversarial, model.grad_cam(one.original, aimed))
+    )
     true, read, aim = (names[k[0]] if names else k[0] for k in (one.y, one.prediction, aimed))
-    with figures.drawn(f"{stem}-example.png", 1, 3, (12, 2.8)) as ((clean, cam, attacked),):
-        for axes, frame in ((clean, was), (attacked, now)):
-            axes.plot(np.c_[frame.real, frame.imag], linewidth=0.6, label=["I", "Q"])
-            axes.set_xlabel("sample")
-        clean.set_title(f"clean {true}")
-        cam.plot(heat, color="black")
-        cam.fill_between(range(len(heat)), heat, where=heat >= attack.threshold, alpha=0.4)
-        cam.set(title=f"Grad-CAM for {aim}, and the mask", xlabel="sample")
-        attacked.set_title(f"read as {read}, at a budget of {eps:g}")
-        attacked.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    with figures.drawn(f"{stem}-waveform.png", 2, 1, (9, 3.6), sharex=True) as panels:
-        for (axes,), name, part in zip(panels, "IQ", (np.real, np.imag), strict=True):
-            axes.plot(np.c_[part(now), part(was)], linewidth=0.7, label=["adversarial", "clean"])
-            axes.set_ylabel(name)
-        axes.set_xlabel("sample")
-        panels[0, 0].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    about = {"true": true, "read": read, "aim": aim, "eps": eps, "threshold": attack.threshold}
+    return {**about, "clean": was, "adversarial": now, "map": heat[:, 0]}
 
 
 if __name__ == "__main__":

@@ -150,7 +150,6 @@ def summarise(fooled: dict[Any, Any], quality: dict[Any, Any]) -> dict[str, Any]
         return {"psnr": psnr.mean(), "ssim": ssim.mean(), "largest_linf": linf.max()}
 
     return {
-        "study": "pe-rtom",
         "transfer": [
             {"source": source, "method": method, "target": target, "success_rate": row.mean()}
             | {"interval": metrics.interval(row)}

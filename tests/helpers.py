@@ -31,7 +31,7 @@ def predict(model, x):
 
 def norms(change, norm):
     flat = np.reshape(change, (len(change), -1))
-    return np.linalg.norm(flat, np.inf if norm == "linf" else 2, axis=1)
+    return np.linalg.norm(flat, {"linf": np.inf, "l2": 2, "l0": 0}[norm], axis=1)
 
 
 def shaken(model, seed=0):

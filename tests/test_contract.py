@@ -29,7 +29,7 @@ class Case:
 
     @property
     def eps(self):
-        return {"linf": 0.5, "l2": 2.5}[self.norm]
+        return {"linf": 0.5, "l2": 2.5, "l0": 8}[self.norm]
 
     def run(self, model, x, y=None, threat=None, **options):
         threat = Threat(**{"norm": self.norm, "eps": self.eps, **(threat or {})})
@@ -44,6 +44,20 @@ CONTRACT = {
     "gcbim": Case(tfadv.GCBIM(fraction=0.5), least=0.7),
     "deepfool": Case(tfadv.DeepFool()),
     "carliniwagner": Case(tfadv.CarliniWagner(), "l2"),
+    "mifgsm": Case(tfadv.MIFGSM(), "l2"),
+    "dim": Case(tfadv.DIM(probability=0.2), least=0.7),
+    "tim": Case(tfadv.TIM(kernel_size=3)),
+    "ditim": Case(tfadv.DITIM(kernel_size=3, probability=0.2), least=0.7),
+    "pertom": Case(tfadv.PERTOM(kernel_size=3, probability=0.2), least=0.7),
+    "sia": Case(tfadv.SIA(copies=8), least=0.5),
+    "bsr": Case(tfadv.BSR(copies=4, blocks=2), least=0.5),
+    "apgd": Case(tfadv.APGD(loss="dlr", restarts=2)),
+    "capgd": Case(tfadv.CAPGD(), "l2"),
+    "ddn": Case(tfadv.DDN(), "l2"),
+    "fmn": Case(tfadv.FMN()),
+    "sigmazero": Case(tfadv.SigmaZero(steps=100), "l0"),
+    "square": Case(tfadv.Square(steps=300), gradients=False),
+    "auto": Case(tfadv.Auto(steps=30, queries=300)),
 }
 X = rows()
 
@@ -139,7 +153,7 @@ def test_m5_masked_gradients_are_never_robust(case, block):
         return
     with warnings.catch_warnings(), pytest.raises((InputError, UserWarning), match="are masked"):
         warnings.simplefilter("error", UserWarning)
-        case.run(model, X, threat={"eps": 1e-3})
+        case.run(model, X, threat={"eps": 1 if case.norm == "l0" else 1e-3})
 
 
 @functools.cache
@@ -175,13 +189,13 @@ def lenet(shared):
 
 def test_m8_a_keras_2_file_on_8_bit_pixels(case, lenet):
     x = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), np.uint8)
-    eps = {"linf": 16, "l2": 600}[case.norm]
+    eps = {"linf": 16, "l2": 600, "l0": 60}[case.norm]
     result = case.run(lenet, x, threat={"eps": eps})
     assert result.adversarial.dtype == np.uint8
     assert norms(result.adversarial.astype(int) - x, case.norm).max() <= eps
     judged = predict(lenet.model, lenet.preprocess(result.adversarial.astype(np.float32)))
     np.testing.assert_array_equal(result.prediction, judged)
-    assert result.success_rate >= 0.7 * case.gradients
+    assert result.success_rate >= min(0.7, case.least) * case.gradients
 
 
 @functools.cache
@@ -288,14 +302,17 @@ def test_a7_a_row_does_not_depend_on_its_neighbours(case):
 
 def test_a8_new_budgets_and_row_counts_trace_nothing(case, monkeypatch):
     model, y = small()
-    case.run(model.model, X, y)
+    case.run(model.model, X, y, {"eps": case.eps / 8})
     monkeypatch.setattr(Kernel, "_trace", lambda *_: pytest.fail("traced again"))
     for count in range(16, 24):
         changes = {"steps": count, "step_size": None}.items()
         fields = {f.name for f in dataclasses.fields(case.attack) if f.init}
         attack = dataclasses.replace(case.attack, **{k: v for k, v in changes if k in fields})
         changed = dataclasses.replace(case, attack=attack)
-        assert len(changed.run(model.model, X[:count], y[:count], {"eps": 1 / count})) == count
+        assert (
+            len(changed.run(model.model, X[:count], y[:count], {"eps": case.eps / (count - 15)}))
+            == count
+        )
 
 
 def test_a10_budgets_in_the_wrong_units(case):

@@ -12,7 +12,8 @@ from helpers import body, rows, sequential
 import tfadv
 from tfadv import random, spatial
 from tfadv.attacks import Task, parts, perlin, transforms
-from tfadv.region import Limits, Region
+from tfadv.limits import Limits
+from tfadv.region import Region
 
 SHAPES = [(40, 33, 3), (3, 40, 33), (64, 2), (2, 64), (50,)]
 
@@ -21,7 +22,7 @@ def task_for(x, bounds=None):
     low, high = (None, None) if bounds is None else (bounds[0] - x, bounds[1] - x)
     limits = Limits(tf.constant(x), tf.ones(len(x)), None, low, high)
     keys = tf.constant(np.arange(len(x)) + 7, tf.uint64)
-    return Task(Region("linf", limits, None), None, False, keys, False, None, None)
+    return Task(Region("linf", limits, None), None, False, keys, None, False, None, None)
 
 
 def pixels(shape, count=12):

@@ -14,8 +14,8 @@ __version__ = "0.2.0"
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 _WITHOUT_TENSORFLOW = {
-    *("cli", "data", "figures", "folder", "metrics", "radio", "usercode"),
-    *("InputError", "Result", "Threat"),
+    *("cli", "data", "figures", "folder", "metrics", "radio", "report", "usercode"),
+    *("InputError", "Result", "Rules", "Threat"),
 }
 
 

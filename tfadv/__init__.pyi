@@ -7,14 +7,22 @@ from . import metrics as metrics
 from . import models as models
 from . import radio as radio
 from . import random as random
+from . import training as training
 from . import usercode as usercode
+from .attacks.apgd import APGD as APGD
+from .attacks.apgd import CAPGD as CAPGD
+from .attacks.auto import Auto as Auto
 from .attacks.carlini_wagner import CarliniWagner as CarliniWagner
 from .attacks.deepfool import DeepFool as DeepFool
+from .attacks.minimum_norm import DDN as DDN
+from .attacks.minimum_norm import FMN as FMN
 from .attacks.noise import Noise as Noise
+from .attacks.sigma_zero import SigmaZero as SigmaZero
 from .attacks.sign import BIM as BIM
 from .attacks.sign import FGSM as FGSM
 from .attacks.sign import GCBIM as GCBIM
 from .attacks.sign import PGD as PGD
+from .attacks.square import Square as Square
 from .attacks.transfer import BSR as BSR
 from .attacks.transfer import DIM as DIM
 from .attacks.transfer import DITIM as DITIM
@@ -27,10 +35,14 @@ from .encoding import Encoding as Encoding
 from .encoding import TableEncoding as TableEncoding
 from .errors import InputError as InputError
 from .evaluation import evaluate as evaluate
+from .exporting import export as export
+from .reporting import report as report
 from .result import Result as Result
+from .rules import Rules as Rules
 from .running import run as run
 from .running import sweep as sweep
 from .threat import Threat as Threat
+from .training import AdversarialTraining as AdversarialTraining
 from .transferring import transfer as transfer
 
 __version__: str

@@ -1,7 +1,7 @@
 """What travels with a saved model: class names, its table's encoding and its training rows.
 
 The card is the member `tfadv.json` of the `.keras` archive. Keras ignores it, so the file stays
-an ordinary model.
+an ordinary model. A SavedModel has it in `assets.extra`.
 """
 
 import base64
@@ -19,7 +19,7 @@ from tfadv.data.dataset import Dataset
 from tfadv.errors import InputError
 
 FORMAT = 1
-_MEMBER = "tfadv.json"
+_MEMBER, _EXTRA = "tfadv.json", "assets.extra"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +49,10 @@ class Card:
     classes: tuple[str, ...] | None = None
     encoding: dict[str, Any] | None = None
     split: Split | None = None
+    bounds: Any = None
+
+    def text(self) -> str:
+        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)})
 
 
 def write(model: Any, path: str | Path, card: Card) -> None:
@@ -60,14 +64,19 @@ def write(model: Any, path: str | Path, card: Card) -> None:
     partial = path.with_suffix(".partial.keras")
     model.save(partial)
     with zipfile.ZipFile(partial, "a", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(_MEMBER, json.dumps({"format": FORMAT, **dataclasses.asdict(card)}))
+        archive.writestr(_MEMBER, card.text())
     os.replace(partial, path)
+
+
+def write_beside(saved_model: Path, card: Card) -> None:
+    (saved_model / _EXTRA).mkdir()
+    (saved_model / _EXTRA / _MEMBER).write_text(card.text())
 
 
 def read(path: Path) -> Card:
     """The card of a model file; an empty one, if it has none."""
-    member = zipfile.Path(path, _MEMBER) if path.suffix == ".keras" else None
-    if member is None or not member.exists():
+    member = zipfile.Path(path, _MEMBER) if path.suffix == ".keras" else path / _EXTRA / _MEMBER
+    if not member.exists():
         return Card()
     stored = json.loads(member.read_bytes())
     if stored["format"] > FORMAT:
@@ -76,4 +85,5 @@ def read(path: Path) -> Card:
         classes=stored["classes"] and tuple(stored["classes"]),
         encoding=stored["encoding"],
         split=stored["split"] and Split(**stored["split"]),
+        bounds=stored.get("bounds"),
     )

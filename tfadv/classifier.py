@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
 
-from tfadv import card, ensemble, usercode
+from tfadv import card, ensemble, folder, usercode
 from tfadv.data.dataset import Dataset
 from tfadv.data.labels import check_range
 from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
@@ -63,12 +63,16 @@ class Classifier:
     ):
         if keras.backend.backend() != "tensorflow":
             raise InputError("Keras is on another backend; set KERAS_BACKEND=tensorflow.")
+        self._given, self._usual_shape = model, getattr(model, "_usual_shape", None)
+        self._settings = {"preprocess": preprocess, "classes": classes, "output": output}
+        self._settings |= {"threshold": threshold, "bounds": bounds, "encoding": encoding}
+        self._settings["bfloat16"] = bfloat16
         self.source = str(model) if isinstance(model, str | Path) else None
         known = card.Card()
         if named := model if isinstance(model, Named) else Named.read(model):
             self.source, model = str(named), named.load()
             preprocess = preprocess or ENTRIES[named.name].preprocess
-            bounds = bounds or (0, 255)
+            bounds, self._usual_shape = bounds or (0, 255), (299, 299, 3)
         elif usercode.is_reference(model):
             model = usercode.call(model)
         elif self.source is not None:
@@ -94,7 +98,7 @@ class Classifier:
         self.preprocess: Any = setting("preprocess", preprocess)
         self.output: str | int | None = setting("output", output)
         self.threshold: float | None = setting("threshold", threshold)
-        self.bounds: tuple[ArrayLike, ArrayLike] | None = setting("bounds", bounds)
+        self.bounds: tuple[ArrayLike, ArrayLike] | None = setting("bounds", bounds, known.bounds)
         self.bfloat16: bool = setting("bfloat16", bfloat16 or None, False)
         self.split: card.Split | None = setting("split", known.split)
         stored = known.encoding and TableEncoding.from_dict(known.encoding)
@@ -141,6 +145,30 @@ class Classifier:
             return None
         return tuple(inputs[0].shape[1:])
 
+    @property
+    def column_names(self) -> list[str] | None:
+        return None if self.encoding is None else [column.name for column in self.encoding.columns]
+
+    def card(self) -> card.Card:
+        encoding = self.encoding.to_dict() if self.encoding else None
+        return card.Card(self.classes, encoding, self.split, folder.plain(self.bounds))
+
+    def made_up_rows(self, shape: Sequence[int] | None = None, dtype: Any = "float32") -> Any:
+        """Rows to trace the model on, where there is no data."""
+        rng = np.random.default_rng(0)
+        if self.encoding is not None:
+            return self.encoding.unscale(rng.random((8, len(self.encoding.features))))
+        sizes: Any = shape or self.input_shape or self._usual_shape
+        if sizes is None or None in sizes:
+            raise InputError("The model does not state the shape of a row; give it (--shape).")
+        low, high = np.nan_to_num(self.bounds or (-1.0, 1.0), posinf=1.0, neginf=-1.0)
+        values = rng.uniform(low, high, (8, *sizes))
+        return (values if np.dtype(dtype).kind == "f" else abs(values).round()).astype(dtype)
+
+    def __reduce__(self) -> Any:
+        """Another process opens a file again, since a model's own code may not pickle."""
+        return functools.partial(Classifier, **self._settings), (self._given,)
+
     def encoding_for(self, x: NDArray[Any]) -> Encoding:
         return self.encoding or ArrayEncoding.fitting(x, self.input_shape)
 
@@ -157,7 +185,7 @@ class Classifier:
         if isinstance(self.model, tuple):
             forward = ensemble.averaged(self.model, self.classes, encoding, probe)
         else:
-            forward = lambda x: self._forward(encoding.layout(x))  # noqa: E731
+            forward = lambda x: self.forward(encoding.layout(x))  # noqa: E731
         network = Network(self.model, forward, probe, self.threshold)
         if self.classes is not None and len(self.classes) != network.classes:
             raise InputError(
@@ -176,7 +204,8 @@ class Classifier:
     def _inputs(self) -> list[Any]:
         return list(getattr(self.model, "inputs", None) or [])
 
-    def _forward(self, x: tf.Tensor) -> tf.Tensor:
+    def forward(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """The model's own class scores, through the preprocessing."""
         if is_scaler(self.preprocess):
             x = apply_scaler(self.preprocess, x)
         elif self.preprocess is not None:
@@ -187,7 +216,7 @@ class Classifier:
                 f"The model has the inputs {choices}; give a `preprocess` that makes all of them."
             )
         is_keras = isinstance(self.model, keras.Layer)
-        outputs = self.model(x, training=False) if is_keras else self.model(x)
+        outputs = self.model(x, training=training) if is_keras else self.model(x)
         if not tf.nest.is_nested(outputs):
             return outputs
         named = dict(outputs) if isinstance(outputs, dict) else dict(enumerate(outputs))

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json as json_module
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -30,6 +31,16 @@ app = cyclopts.App(
 Threat = Parameter(group="Threat")
 Model = Parameter(group="Model")
 Data = Parameter(group="Data")
+Scale = Parameter(group="Scale")
+Script = Parameter(group="Scripts and CI")
+Bounds = Annotated[tuple[float, float] | None, Threat, Parameter(allow_leading_hyphen=True)]
+GATE_FAILED = 3
+
+_typed: list[str] = []  # The command line, as `main` received it.
+
+
+class GateFailed(Exception):
+    pass
 
 
 @app.command
@@ -41,7 +52,7 @@ def demo(*, out: Path | None = None, overwrite: bool = False) -> None:
         overwrite: Replace the run that is in that folder.
     """
     frames = tfadv.data.generate_radio(240, snr_db=range(20, 31, 2))
-    attacks = ("noise", "fgsm", "pgd")
+    attacks = ("noise", "pgd")
     _job(tfadv.models.RADIO_CNN, frames, out or _new("demo"), overwrite, attacks=attacks)
 
 
@@ -50,19 +61,20 @@ def evaluate(
     model: str,
     /,
     *data: str,
-    attack: Annotated[Sequence[str], Threat] = ("noise", "pgd"),
+    attack: Annotated[Sequence[str], Threat] = ("auto",),
     norm: Annotated[Literal["linf", "l2", "l0"] | None, Threat] = None,
     eps: Annotated[Sequence[str], Threat] = (),
     psr: Annotated[Sequence[float], Threat] = (),
     pnr: Annotated[Sequence[float], Threat] = (),
-    bounds: Annotated[
-        tuple[float, float] | None, Threat, Parameter(allow_leading_hyphen=True)
-    ] = None,
+    bounds: Bounds = None,
+    rules: Annotated[str | None, Threat] = None,
     freeze: Annotated[Sequence[str], Threat] = (),
     integer: Annotated[Sequence[str], Threat] = (),
     target: Annotated[str | None, Threat] = None,
     steps: Annotated[int | None, Threat] = None,
     restarts: Annotated[int | None, Threat] = None,
+    transfer: Annotated[Sequence[str], Model] = (),
+    ensemble: Annotated[Sequence[str], Model] = (),
     preprocess: Annotated[str | None, Model] = None,
     classes: Annotated[str | None, Model] = None,
     output: Annotated[str | None, Model] = None,
@@ -76,6 +88,12 @@ def evaluate(
     only: Annotated[Sequence[str], Data] = (),
     snr: Annotated[tuple[float, float] | None, Data] = None,
     limit: Annotated[int | None, Data] = None,
+    image_size: Annotated[tuple[int, int] | None, Data] = None,
+    workers: Annotated[int | None, Scale] = None,
+    scheduler: Annotated[str | None, Scale] = None,
+    shard_rows: Annotated[int | None, Scale] = None,
+    min_robust_accuracy: Annotated[float | None, Script] = None,
+    json: Annotated[bool, Script] = False,
     seed: int = 0,
     out: Path | None = None,
     overwrite: bool = False,
@@ -83,22 +101,27 @@ def evaluate(
     """Attack a model on a data set, and report its accuracy at each budget.
 
     Args:
-        model: A .keras or .h5 file, a SavedModel folder, or file.py:function.
-        data: An .npz, ARFF, CSV, IDX, RadioML or SigMF file, or file.py:function. Tables and
-            recordings may come in several files.
-        attack: noise, fgsm, bim, pgd, gcbim, deepfool or carliniwagner; repeat it for several.
-            The default is noise and pgd.
+        model: A .keras or .h5 file, a SavedModel folder, file.py:function, or a pretrained
+            model such as resnet50.
+        data: An .npz, ARFF, CSV, IDX, RadioML or SigMF file, a folder of images, or
+            file.py:function. Tables and recordings may come in several files.
+        attack: auto (the default), noise, fgsm, bim, pgd, apgd, capgd, gcbim, square, deepfool,
+            carliniwagner, ddn, fmn, sigmazero, mifgsm, dim, tim, ditim, pertom, sia or bsr; repeat
+            it for several.
         norm: The default is linf, or l2 where the attack or the unit needs it.
         eps: A budget such as 0.03 or 8/255; repeat it for several. For a table, in standard
             deviations of each column. The default is a sweep that suits the data.
         psr: A budget for each radio frame, in dB over its own power.
         pnr: A budget for each radio frame, in dB over its noise.
         bounds: The lowest and the highest value that the data can have.
+        rules: A TOML file of a table's rules, or moore, iscx-tor or iscx-vpn.
         freeze: A table's column that may not change.
         integer: A table's column that changes by whole numbers only.
         target: The class to reach, by name or number.
         steps: The most steps for each iterative attack.
-        restarts: Random starts for pgd, and draws for noise.
+        restarts: Random starts for the attacks that have them.
+        transfer: Another model to score the examples on; repeat it for several.
+        ensemble: Another model whose logits are averaged with MODEL's; repeat it for several.
         preprocess: A file.py:function from a batch of the data to the model's input.
         classes: The model's class names in order, with commas between them.
         output: The name or position of the class scores, if the model has several outputs.
@@ -112,34 +135,39 @@ def evaluate(
         only: A class to keep, by name or number.
         snr: The lowest and the highest SNR to keep, in dB.
         limit: Use a sample of this many rows, in which each class has its share.
+        image_size: The height and width to read images at.
+        workers: Start a local Dask cluster of this many workers, at most one for each GPU.
+        scheduler: The address of your own Dask scheduler.
+        shard_rows: Rows in each shard, the unit of resuming and of a worker's work.
+        min_robust_accuracy: Exit with 3 below this fraction, or if the result may mislead. It
+            needs one budget and real labels.
+        json: Print results.json in place of the tables.
         seed: Fixes the sample and the attacks' random draws.
-        out: The run folder. The default is a new one under runs/.
+        out: The run folder; a stopped run in it carries on. The default is one under runs/.
         overwrite: Replace the run that is in that folder.
     """
     if not data:
         raise InputError("Expected a data set after the model: tfadv evaluate MODEL DATA.")
     tuning = {key: v for key, v in {"steps": steps, "restarts": restarts}.items() if v is not None}
+    classifier = _classifier(model, preprocess, classes, output, threshold)
     classifier = tfadv.Classifier(
-        model,
-        preprocess=usercode.find(preprocess) if preprocess else None,
-        classes=[name.strip() for name in classes.split(",")] if classes else None,
-        output=int(output) if output and output.isdigit() else output,
-        threshold=threshold,
-        bfloat16=bfloat16,
+        [classifier, *ensemble] if ensemble else classifier, bfloat16=bfloat16
     )
-
     _job(
         classifier,
         list(data),
-        out or _new(Path(model).stem),
+        out or _new(Path(model.partition(".py:")[0].partition("=")[0]).stem),
         overwrite,
+        json,
         attacks=[tfadv.attacks.named(name, **tuning) for name in attack],
         norm=norm,
         eps=eps,
         psr=psr,
         pnr=pnr,
         bounds=bounds,
+        rules=rules,
         target=target,
+        transfer=list(transfer),
         freeze=freeze,
         integer=integer,
         benign=benign,
@@ -151,26 +179,116 @@ def evaluate(
         limit=limit,
         seed=seed,
         batch_size=batch_size,
+        image_size=image_size,
+        workers=workers,
+        scheduler=scheduler,
+        shard_rows=shard_rows,
+        min_robust_accuracy=min_robust_accuracy,
+    )
+
+
+@app.command
+def report(*runs: Path, out: Path | None = None, overwrite: bool = False) -> None:
+    """Redraw a saved run's page, tables and figures, or compare several runs.
+
+    Args:
+        runs: The folders of runs, or the folder of one study.
+        out: A new folder to draw in. By default one run is redrawn in its own folder, and a
+            comparison goes under runs/.
+        overwrite: Replace the report that is in that folder.
+    """
+    out = out or (_new("comparison") if len(set(runs)) > 1 else None)
+    print(f"The report is {tfadv.report(*runs, out=out, overwrite=overwrite)}")
+
+
+@app.command
+def export(
+    model: str,
+    out: Path,
+    /,
+    *,
+    attack: Annotated[str | None, Threat] = None,
+    norm: Annotated[Literal["linf", "l2", "l0"] | None, Threat] = None,
+    eps: Annotated[str | None, Threat] = None,
+    bounds: Bounds = None,
+    rules: Annotated[str | None, Threat] = None,
+    steps: Annotated[int | None, Threat] = None,
+    preprocess: Annotated[str | None, Model] = None,
+    classes: Annotated[str | None, Model] = None,
+    output: Annotated[str | None, Model] = None,
+    threshold: Annotated[float | None, Model] = None,
+    shape: Annotated[tuple[int, ...], Data, Parameter(consume_multiple=True)] = (),
+    dtype: Annotated[Literal["float32", "float64", "uint8"], Data] = "float32",
+) -> None:
+    """Write a classifier, or one attack on it, as a SavedModel.
+
+    Args:
+        model: As for evaluate.
+        out: The new folder.
+        attack: Export this attack, from (x, y, seed) to adversarial x.
+        norm: The default is linf, or the attack's own.
+        eps: The attack's budget, such as 0.03 or 8/255. For a table, in the model's scaled units.
+        bounds: The lowest and the highest value that the data can have.
+        rules: A TOML file of a table's rules, or moore, iscx-tor or iscx-vpn.
+        steps: The attack's most steps.
+        preprocess: A file.py:function from a batch of the data to the model's input.
+        classes: The model's class names in order, with commas between them.
+        output: The name or position of the class scores, if the model has several outputs.
+        threshold: For a model of one output, the value above which it means class 1.
+        shape: The shape of a row, where the model does not state it.
+        dtype: The type of the rows. The default is float32; a table is always float64.
+    """
+    classifier = _classifier(model, preprocess, classes, output, threshold)
+    method, threat = None, None
+    if attack is not None:
+        method = tfadv.attacks.named(attack, **({} if steps is None else {"steps": steps}))
+        threat = tfadv.Threat(norm or method.norms[0], eps, rules=rules)
+    elif any(option is not None for option in (norm, eps, rules, steps)):
+        raise InputError("--norm, --eps, --rules and --steps need --attack.")
+    classifier = tfadv.Classifier(classifier, bounds=bounds)
+    tfadv.export(classifier, out, attack=method, threat=threat, shape=shape or None, dtype=dtype)
+    print(f"The SavedModel is in {out}")
+
+
+def _classifier(
+    model: str, preprocess: str | None, classes: str | None, output: str | None, threshold: Any
+) -> Any:
+    return tfadv.Classifier(
+        model,
+        preprocess=usercode.find(preprocess) if preprocess else None,
+        classes=[name.strip() for name in classes.split(",")] if classes else None,
+        output=int(output) if output and output.isdigit() else output,
+        threshold=threshold,
     )
 
 
 def _new(name: str) -> Path:
-    """The first of runs/name, runs/name-2, … that is free."""
-    names = (f"{name}-{n}" if n > 1 else name for n in itertools.count(1))
-    return next(path for path in (Path("runs", name) for name in names) if not path.exists())
+    """The first of runs/name, runs/name-2, … that is free, or that this command left unfinished."""
+    paths = (Path("runs", f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
+    return next(p for p in paths if not p.exists() or tfadv.folder.unfinished_command(p) == _typed)
 
 
-def _job(model: Any, data: Any, out: Path, overwrite: bool, **options: Any) -> None:
+def _job(
+    model: Any, data: Any, out: Path, overwrite: bool, json: bool = False, **options: Any
+) -> None:
     from tfadv import terminal  # Not needed for --help.
 
     evaluate = tfadv.evaluate  # Imports TensorFlow, before the bar takes over the terminal.
     with terminal.progress_bar() as bar:
-        run = evaluate(model, data, out=out, overwrite=overwrite, progress=bar, **options)
-    terminal.show(run.results, run.folder)
+        run = evaluate(
+            model, data, out=out, overwrite=overwrite, progress=bar, command=_typed, **options
+        )
+    if json:
+        print(json_module.dumps({**run.results, "folder": str(run.folder)}))
+    else:
+        terminal.show(run.results, run.folder)
+    if "gate" in run.results and not run["gate"]["passed"]:
+        raise GateFailed
 
 
 def main(arguments: Sequence[str] | None = None, app: cyclopts.App = app) -> int:
-    """Returns 0, 2 for bad input or a failed read or write, or 130 after Ctrl-C."""
+    """Returns 0, 2 for bad input or failed I/O, 3 for a failed gate, or 130 after Ctrl-C."""
+    _typed[:] = [app.name[0], *(sys.argv[1:] if arguments is None else arguments)]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
@@ -181,6 +299,8 @@ def main(arguments: Sequence[str] | None = None, app: cyclopts.App = app) -> int
         text = " ".join(str(error).split()) or summary(error)
         print(f"{app.name[0]}: {text}", file=sys.stderr)
         return 2
+    except GateFailed:
+        return GATE_FAILED
     except KeyboardInterrupt:
         return 130
     return 0

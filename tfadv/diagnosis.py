@@ -1,14 +1,72 @@
 """Signs that a result says less about robustness than it seems to."""
 
+import enum
+
 import numpy as np
+from numpy.typing import NDArray
 
 from tfadv.result import Verdicts
 
 _ENOUGH_ROWS = 20
+MANY = 0.05  # Any search is lucky or unlucky on a few rows; more than this share is a sign.
 
 
-def concerns(result: Verdicts, classes: int) -> list[str]:
-    return [message for message in (mismatch(result, classes), masking(result)) if message]
+class Sign(enum.IntFlag):
+    """What `Auto` noticed about a row."""
+
+    ZERO_GRADIENT = 1
+    UNBROKEN = 2  # Gradients fail on it even at a budget as large as the row.
+    GRADIENT_FREE = 4  # Square found a nearer example than every gradient attack.
+
+
+_EXPLANATIONS = {
+    Sign.ZERO_GRADIENT: (
+        "Gradients are masked on {}: they were zero or absent, so the gradient attacks failed and "
+        "only Square's random search tested those rows. Look for rounding, clipping, stop_gradient "
+        "or saturated probabilities in the model."
+    ),
+    Sign.UNBROKEN: (
+        "Gradient attacks fail on {} even at a budget as large as the data itself, so the "
+        "gradients do not lead to the boundary."
+    ),
+    Sign.GRADIENT_FREE: (
+        "Square, which uses no gradient, beat every gradient attack on {}, so the gradients "
+        "mislead and the true robust accuracy is probably lower."
+    ),
+}
+RANDOM = (
+    "The model gives different outputs for the same row, so each verdict is one draw and gradients "
+    "are noisy. Turn off dropout or noise at inference, or average over it inside the model."
+)
+
+
+def concerns(result: Verdicts, classes: int, random: bool = False) -> list[str]:
+    gradients = [masking(result)] if result.signs is None else suite_signs(result)
+    return [text for text in (mismatch(result, classes), RANDOM * random, *gradients) if text]
+
+
+def suite_signs(result: Verdicts) -> list[str | None]:
+    signs, total = np.asarray(result.signs), result.attacked.sum()
+    zero = signs & Sign.ZERO_GRADIENT != 0
+    found: list[str | None] = []
+    for sign, text in _EXPLANATIONS.items():
+        # A zero gradient explains the row's other signs.
+        count = np.sum(zero if sign is Sign.ZERO_GRADIENT else (signs & sign != 0) & ~zero)
+        if count > (0 if sign is Sign.ZERO_GRADIENT else max(MANY * total, 1)):
+            found.append(text.format(f"{count:,} of {total:,} attacked rows"))
+    return found
+
+
+def breaches(broken: dict[str, NDArray[np.bool_]]) -> list[str]:
+    """A sentence on the clean rows that break a rule, if any do."""
+    if not broken:
+        return []
+    counts = sorted(((rows.sum(), text) for text, rows in broken.items()), reverse=True)
+    commonest = "; ".join(f"{text} ({count:,})" for count, text in counts[:5])
+    return [
+        f"Clean rows that already break a rule: {np.any(list(broken.values()), axis=0).sum():,}. "
+        f"That rule's cells stay as they are in such a row. Most often: {commonest}."
+    ]
 
 
 def masking(result: Verdicts) -> str | None:

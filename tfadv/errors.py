@@ -14,15 +14,19 @@ class InputError(ValueError):
     """A model, data set or setting that cannot be used. The message is one line for the user."""
 
 
+class NoGradient(InputError):
+    """No gradient reaches the model's input, so only attacks that need none can run."""
+
+
 @contextlib.contextmanager
-def explained(what: str, advice: str = "") -> Iterator[None]:
+def explained(what: str, advice: str = "", kind: type[InputError] = InputError) -> Iterator[None]:
     """Turn a failure of a library or of the user's code on the user's input into one line."""
     try:
         yield
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(f"{what}: {summary(error)}. {advice}".strip()) from error
+        raise kind(f"{what}: {summary(error)}. {advice}".strip()) from error
 
 
 def summary(error: BaseException) -> str:

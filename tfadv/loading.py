@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfadv.errors import InputError, explained
 
+OWN_SIGNATURE = "tfadv_logits"  # Of a model that tfadv exported.
 _OWN_CODE = (
     "For custom layers, Lambda code or a file of weights alone, build the model in a function "
     "and pass file.py:function."
@@ -30,7 +31,8 @@ class SavedModel:
                 f"{path} has no default signature among {list(signatures)}; "
                 "return the function to attack from file.py:function."
             )
-        self.signature = signatures.get("serving_default") or next(iter(signatures.values()))
+        preferred = signatures.get(OWN_SIGNATURE) or signatures.get("serving_default")
+        self.signature = preferred or next(iter(signatures.values()))
         self.specs = self.signature.structured_input_signature[1]
         self.inputs = list(self.specs.values())
 

@@ -43,6 +43,7 @@ class Logits:
         xla: Whether to compile it with XLA.
         noise: The share of the largest logit within which it may differ from the user's model.
         rewritten: Whether it is the checked, rewritten copy and not the model itself.
+        fuse: Whether the work around it may be compiled with XLA where it is not.
         kernels: The engine's compiled loops over it.
     """
 
@@ -51,6 +52,7 @@ class Logits:
     xla: bool
     noise: float = 2e-5
     rewritten: bool = False
+    fuse: bool = True
     kernels: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
 
@@ -71,6 +73,9 @@ class Network:
             )
         if outputs.dtype.kind in "iub":
             raise InputError("The model returns labels, so gradients are masked; return scores.")
+        room = 1e-4 * np.max(abs(outputs))
+        self.random = bool(np.any(abs(self._outputs(probe).numpy() - outputs) > room))
+        self.variables = self._outputs.variables
         self.width = outputs[0].size
         self.classes = max(self.width, 2)
         self._graph = self._outputs.graph
@@ -84,8 +89,12 @@ class Network:
         if threshold is not None and self.squashed and not 0 < threshold < 1:
             raise InputError(f"Expected a threshold between 0 and 1, received {threshold}.")
         self.threshold = 0.5 * self.squashed if threshold is None else threshold
+        # One output's logit at the threshold.
+        self.offset = self.threshold
+        if self.squashed:
+            self.offset = math.log(self.threshold / (1 - self.threshold))
         self._logits = tf.function(self.logits, [self._spec(None)], autograph=False)
-        self.programs = functools.cache(self._programs)
+        self.programs: Callable[[int], tuple[Node, Node] | None] = functools.cache(self._programs)
         self.plain = functools.cache(self._plain)
         self.tuned = functools.cache(self._tuned)
 
@@ -111,12 +120,11 @@ class Network:
             z = tf.math.log(tf.maximum(z, _TINY)) - rest
         if self.width > 1:
             return z
-        at = math.log(self.threshold / (1 - self.threshold)) if self.squashed else self.threshold
-        return tf.pad(z - at, [[0, 0], [1, 0]])
+        return tf.pad(z - self.offset, [[0, 0], [1, 0]])
 
     def weights(self) -> Iterator[bytes]:
         """The present value of each variable that the model reads."""
-        floats = (variable for variable in self._outputs.variables if variable.dtype.is_floating)
+        floats = (variable for variable in self.variables if variable.dtype.is_floating)
         return (variable.numpy().tobytes() for variable in floats)
 
     def batch_size(self, rows: int) -> int:
@@ -129,7 +137,7 @@ class Network:
 
     @property
     def _weight_count(self) -> int:
-        return sum(variable.shape.num_elements() or 0 for variable in self._outputs.variables)
+        return sum(variable.shape.num_elements() or 0 for variable in self.variables)
 
     @functools.cached_property
     def _widest(self) -> int:

@@ -1,115 +1,27 @@
-"""A threat worked out for some rows: where their perturbations may lie.
-
-An attack sees only `delta`, the change of each feature in units of the threat's scale. Bounds,
-masks and frozen columns all become one box around zero.
-"""
+"""Where a batch's perturbations may lie: the geometry that attacks use inside the engine's loop."""
 
 import dataclasses
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from tfadv.encoding import Encoding
-from tfadv.errors import InputError
-from tfadv.threat import Norm, Threat
-
-
-class Limits(NamedTuple):
-    """A region's arrays, each with a row axis. None stands for a limit that does not apply."""
-
-    origin: Any
-    eps: Any
-    scale: Any = None
-    low: Any = None
-    high: Any = None
-    integer: Any = None
-    values: Any = None  # In float64, which whole numbers need.
-
-
-class Rows:
-    """Rows under a threat, in NumPy: from rows to limits, and from deltas back to examples."""
-
-    def __init__(self, rows: NDArray[Any], threat: Threat, encoding: Encoding):
-        def spread(name: str, value: Any, default: Any) -> Any:
-            return threat.spread(name, default if value is None else value, rows, encoding)
-
-        self.rows, self.norm, self.encoding = rows, threat.norm, encoding
-        self.values = encoding.values(rows)
-        self.features = encoding.scale(self.values)
-        shape, whole = self.values.shape, encoding.limits()
-        scale = spread("scale", threat.scale, 1.0)
-        movable = (spread("mask", threat.mask, True) != 0) & (scale > 0) & encoding.movable(rows)
-        self.scale = np.where(scale > 0, scale, 1.0)
-        self.integer = (spread("integer mask", threat.integer, False) != 0) | bool(whole)
-        low, high = (spread("bound", b, None) for b in threat.bounds or (-np.inf, np.inf))
-        if rows.dtype.kind in "fc":  # A bound of 0.1 means the rows' own 0.1.
-            low, high = low.astype(rows.real.dtype), high.astype(rows.real.dtype)
-        if whole:
-            low, high = np.maximum(low, whole[0]), np.minimum(high, whole[1])
-        self.bounded = bool(whole or threat.bounds)
-        if self.bounded and np.any(movable & ((self.values < low) | (self.values > high))):
-            raise InputError(
-                f"The data runs from {self.values.min():g} to {self.values.max():g}, outside the "
-                f"bounds {np.min(low):g} to {np.max(high):g}."
-            )
-        self.low, self.high = np.fmin(low, self.values), np.fmax(high, self.values)
-
-        def edge(bound: NDArray[np.float64]) -> NDArray[np.float32]:
-            room = (encoding.scale(bound) - self.features) / self.scale
-            return np.where(movable, room, 0).astype(np.float32)
-
-        def full(array: Any, dtype: Any) -> NDArray[Any]:
-            return np.broadcast_to(np.asarray(array, dtype), shape)
-
-        self.limits = Limits(self.features.astype(np.float32), _budget(threat, len(rows)))
-        if threat.scale is not None:
-            self.limits = self.limits._replace(scale=full(self.scale, np.float32))
-        if self.bounded or not movable.all():
-            self.limits = self.limits._replace(low=edge(self.low), high=edge(self.high))
-        if self.integer.any():
-            self.limits = self.limits._replace(integer=full(self.integer, bool), values=self.values)
-
-    def examples(self, which: NDArray[np.intp], delta: NDArray[np.float32]) -> NDArray[Any]:
-        """The rows `which` after a change of `delta`, as they will be saved."""
-        start = self.values[which]
-        features, change = self.features[which], self._at(self.scale, which) * delta
-        moved = features + change
-        # Where the sum was rounded outwards, take its last bit back.
-        moved -= (abs(moved - features) > abs(change)) * np.copysign(moved * 2.0**-52, change)
-        values = np.where(delta == 0, start, self.encoding.unscale(moved))
-        if self.integer.any():
-            whole = start + np.rint(values - start)
-            values = np.where(self._at(self.integer, which), whole, values)
-        if self.bounded:
-            values = np.clip(values, self.low[which], self.high[which])
-        return self.encoding.rows(values, self.rows[which])
-
-    def distance(self, which: NDArray[np.intp], features: NDArray[np.float64]) -> NDArray[Any]:
-        """The norm of the change from the rows `which` to examples with these `features`."""
-        change = (features - self.features[which]) / self._at(self.scale, which)
-        order = {"linf": np.inf, "l2": 2, "l0": 0}[self.norm]
-        return np.linalg.norm(change.reshape(len(which), -1), order, axis=1)
-
-    def _at(self, array: NDArray[Any], which: NDArray[np.intp]) -> NDArray[Any]:
-        return array[which] if array.ndim == self.values.ndim and len(array) > 1 else array
-
-
-def _budget(threat: Threat, rows: int) -> NDArray[np.float32]:
-    """The budget in float32, rounded down, with room for the rounding of an L2 norm."""
-    exact = np.broadcast_to(np.inf if threat.eps is None else threat.eps, rows).astype(float)
-    eps = (exact * (1 - 1e-6 * (threat.norm == "l2"))).astype(np.float32)
-    return np.where(eps > exact, np.nextafter(eps, np.float32(0)), eps)
+from tfadv.limits import Limits
+from tfadv.rules import Rulebook
+from tfadv.rules.repair import repaired, tangled
+from tfadv.threat import Norm
 
 
 @dataclasses.dataclass(frozen=True)
 class Region:
-    """A batch's limits as tensors: the geometry that attacks use inside the engine's loop."""
+    """A batch's limits as tensors."""
 
     norm: Norm
     limits: Limits
     encoding: Encoding
+    book: Rulebook | None = None
 
     @property
     def eps(self) -> tf.Tensor:
@@ -144,8 +56,23 @@ class Region:
 
     def size(self, delta: tf.Tensor) -> tf.Tensor:
         """Each row's norm."""
-        flat = flatten(delta)
-        return tf.reduce_max(abs(flat), axis=1) if self.norm == "linf" else tf.norm(flat, axis=1)
+        if self.norm == "l0":
+            return tf.reduce_sum(tf.cast(flatten(delta) != 0, tf.float32), axis=1)
+        return tf.reduce_max(abs(flatten(delta)), axis=1) if self.norm == "linf" else length(delta)
+
+    def span(self) -> tf.Tensor:
+        """How far each value can sensibly move: its range, or else that of its row's features."""
+        low, high = self.extent()
+        # A table's scale is a standard deviation, and its values spread over several.
+        usual = self.per_row(tf.where(high > low, high - low, 1.0))
+        usual = usual if self.limits.scale is None else tf.constant(6.0)
+        if self.limits.low is None:
+            return usual * tf.ones_like(self.limits.origin)
+        width = self.limits.high - self.limits.low
+        return tf.where(width < np.inf, width, usual)
+
+    def at_budget(self, eps: tf.Tensor) -> "Region":
+        return dataclasses.replace(self, limits=self.limits._replace(eps=eps))
 
     def movable(self, values: tf.Tensor) -> tf.Tensor:
         """`values`, with zero wherever the row may not change."""
@@ -164,11 +91,17 @@ class Region:
 
     def steepest(self, gradient: tf.Tensor) -> tf.Tensor:
         """The step of norm 1 that gains most along `gradient`, however small that is."""
-        if self.norm == "linf":
-            return tf.sign(gradient)
-        largest = tf.reduce_max(abs(flatten(gradient)), axis=1)
-        gradient = tf.math.divide_no_nan(gradient, self.per_row(largest))
-        return tf.math.divide_no_nan(gradient, self.per_row(self.size(gradient)))
+        return tf.sign(gradient) if self.norm == "linf" else self.unit(gradient)
+
+    def relative(self, values: tf.Tensor) -> tf.Tensor:
+        """`values` over each row's largest size."""
+        largest = tf.reduce_max(abs(flatten(values)), axis=1)
+        return tf.math.divide_no_nan(values, self.per_row(largest))
+
+    def unit(self, values: tf.Tensor) -> tf.Tensor:
+        """`values` at a Euclidean length of 1, however small they are."""
+        values = self.relative(values)
+        return tf.math.divide_no_nan(values, self.per_row(length(values)))
 
     def clip(self, delta: tf.Tensor) -> tf.Tensor:
         """Keep to the bounds and the mask."""
@@ -179,27 +112,77 @@ class Region:
         """Keep to the budget, the bounds and the mask."""
         if self.norm == "linf":
             return self.clip(tf.minimum(tf.maximum(delta, -self.eps), self.eps))
+        if self.norm == "l0":
+            delta = self.clip(delta)
+            return tf.where(largest(abs(delta), self.limits.eps), delta, 0.0)
         size = self.per_row(self.size(delta))
         return self.clip(tf.where(size > self.eps, delta * (self.eps / size), delta))
 
     def repair(self, delta: tf.Tensor) -> tf.Tensor:
-        """Round whole-number values: to the nearest where that is allowed, else towards zero."""
+        """A point near `delta`, and no farther out, whose row is whole and keeps to the rules."""
         if self.limits.integer is None:
             return delta
-        values, encoding = self.limits.values, self.encoding
-        start = encoding.scale(values)
-        scale = tf.cast(self.scale, tf.float64)
-        change = encoding.unscale(start + scale * tf.cast(delta, tf.float64)) - values
+        if (book := self.book) is None:
+            return self._round(delta)
+        start, knots, kept = self.limits.values, tangled(book), tf.zeros_like(delta)
+        # Where mending leaves the region, try a shorter change of the columns concerned.
+        for share in (0, 0.25, 0.5, 0.75, 1) if knots.any() else (1,):
+            values = self.values(self._round(delta * np.where(knots, share, 1)))
+            values = tf.where(self.limits.integer, start + tf.round(values - start), values)
+            values = repaired(book, values, start, self.limits.integer)
+            mended = self._delta(values)
+            if not knots.any():
+                return self.clip(mended)
+            inside = abs(self.project(mended) - mended) <= 1e-6 * abs(mended)
+            valid = tf.reduce_all(inside, axis=1) & book.keeps(values, start)
+            kept = choose(valid, self.project(mended), kept)
+        return kept
+
+    def values(self, delta: tf.Tensor) -> tf.Tensor:
+        """The changed row in the data's own units, in float64."""
+        start = self.limits.values
+        moved = self.encoding.scale(start) + _wide(self.scale) * _wide(delta)
+        change = self.encoding.unscale(moved) - start
+        return start + tf.where(delta == 0, change - tf.stop_gradient(change), change)
+
+    def _delta(self, values: tf.Tensor) -> tf.Tensor:
+        change = self.encoding.scale(values) - self.encoding.scale(self.limits.values)
+        return tf.cast(change / _wide(self.scale), tf.float32)
+
+    def _round(self, delta: tf.Tensor) -> tf.Tensor:
+        """Round whole-number values: to the nearest where that is allowed, else towards zero."""
+        start = self.limits.values
+        change = self.values(delta) - start
 
         def rounded(whole: tf.Tensor) -> tf.Tensor:
-            moved = tf.cast((encoding.scale(values + whole) - start) / scale, tf.float32)
-            return tf.where(self.limits.integer, moved, delta)
+            return tf.where(self.limits.integer, self._delta(start + whole), delta)
 
         near = rounded(tf.round(change))
         safe = rounded(tf.sign(change) * tf.floor(abs(change) * (1 + 1e-7)))
         near = tf.where(self.clip(near) == near, near, safe)
         size = abs(near) if self.norm == "linf" else self.per_row(self.size(near))
         return tf.where(size <= self.eps, near, safe)
+
+
+def _wide(value: Any) -> tf.Tensor:
+    return tf.cast(value, tf.float64)
+
+
+def largest(scores: tf.Tensor, count: Any) -> tf.Tensor:
+    """True for the `count` highest scores of each row. The first of equal scores wins."""
+    flat = flatten(scores)
+    count = tf.reshape(tf.cast(tf.minimum(count, flat.shape[1]), tf.int32), [-1, 1])
+    ranked = tf.math.top_k(flat, flat.shape[1]).values
+    last = tf.range(flat.shape[1]) == count - 1
+    edge = tf.reduce_min(tf.where(last, ranked, math.inf), axis=1, keepdims=True)
+    above, ties = flat > edge, flat == edge
+    left = count - tf.reduce_sum(tf.cast(above, tf.int32), axis=1, keepdims=True)
+    chosen = above | (ties & (tf.cumsum(tf.cast(ties, tf.int32), axis=1) <= left))
+    return tf.reshape(chosen, scores.shape)
+
+
+def length(batch: tf.Tensor) -> tf.Tensor:
+    return tf.norm(flatten(batch), axis=1)
 
 
 def flatten(batch: tf.Tensor) -> tf.Tensor:

@@ -22,6 +22,9 @@ class Verdicts:
         masked: The attack failed and never saw a gradient, so the row says nothing of robustness.
         steps: How many points the attack tried.
         seconds: The time that all rows took.
+        smallest: The distance of the nearest example at any budget, where one run served several.
+        found_by: Under `Auto`, the attack that found the example.
+        signs: Under `Auto`, the row's `tfadv.diagnosis.Sign`s of a misleading result.
     """
 
     y: NDArray[np.int64]
@@ -33,6 +36,9 @@ class Verdicts:
     masked: NDArray[np.bool_]
     steps: NDArray[np.int64]
     seconds: float = 0.0
+    smallest: NDArray[np.float64] | None = None
+    found_by: NDArray[np.str_] | None = None
+    signs: NDArray[np.uint8] | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -42,6 +48,24 @@ class Verdicts:
             f"{type(self).__name__}(rows={len(self)}, clean_accuracy={self.clean_accuracy:.3f}, "
             f"robust_accuracy={self.robust_accuracy:.3f}, success_rate={self.success_rate:.3f})"
         )
+
+    def _repr_html_(self) -> str:
+        figures = {
+            "rows": f"{len(self):,}",
+            "clean accuracy": f"{self.clean_accuracy:.1%}",
+            "robust accuracy": f"{self.robust_accuracy:.1%}",
+            "success rate": f"{self.success_rate:.1%}" if self.attacked.any() else "-",
+            "mean distance": f"{self.mean_distance:.4g}".replace("nan", "-"),
+            "rows with masked gradients": f"{self.masked.sum():,}",
+            "seconds": f"{self.seconds:.2f}",
+        }
+        rows = (f"<tr><th>{name}</th><td>{text}</td></tr>" for name, text in figures.items())
+        return f"<table>{''.join(rows)}</table>"
+
+    @property
+    def nearest(self) -> NDArray[np.float64]:
+        """Each row's distance if it fell, and infinity if it stands."""
+        return np.where(self.success, self.distance, np.inf)
 
     @property
     def correct(self) -> NDArray[np.bool_]:
@@ -79,6 +103,13 @@ class Verdicts:
         if self.target is None:
             return prediction != self.y[rows]
         return prediction == self.target[rows]
+
+    def judged(self, clean: NDArray[np.int64], prediction: NDArray[np.int64]) -> Self:
+        """The same examples under another model's classes for the rows and for the examples."""
+        success = self.fooled(prediction)
+        return dataclasses.replace(
+            self, clean_prediction=clean, prediction=prediction, success=success
+        )
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}
@@ -147,7 +178,13 @@ class Result(Verdicts):
         result = self.unattacked(self.original, self.y, self.target, self.clean_prediction)
         result.put(near, self[near])
         return dataclasses.replace(
-            result, masked=self.masked, steps=self.steps, seconds=self.seconds
+            result,
+            masked=self.masked & ~result.success,
+            steps=self.steps,
+            seconds=self.seconds,
+            smallest=self.nearest,
+            found_by=None if self.found_by is None else np.where(near, self.found_by, ""),
+            signs=self.signs,
         )
 
     def verdicts(self) -> Verdicts:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfadv import diagnosis
-from tfadv.attacks import PGD, Attack, named
+from tfadv.attacks import PGD, Method, named
 from tfadv.classifier import Classifier, wrap
 from tfadv.data.dataset import Dataset, Rows, pixel_range
 from tfadv.data.labels import check_range, class_numbers, positions, read_labels
@@ -30,7 +30,7 @@ def run(
     x: Any,
     y: Any = None,
     *,
-    attack: Attack | str = PGD(),  # noqa: B008 (an attack is frozen)
+    attack: Method | str = PGD(),  # noqa: B008 (an attack is frozen)
     threat: Threat,
     target: Any = None,
     seed: int = 0,
@@ -65,7 +65,7 @@ def sweep(
     x: Any,
     y: Any = None,
     *,
-    attack: Attack | str = PGD(),  # noqa: B008
+    attack: Method | str = PGD(),  # noqa: B008
     threat: Threat,
     budgets: Sequence[Any],
     target: Any = None,
@@ -86,7 +86,7 @@ def _run(
     model: Any,
     x: Any,
     y: Any,
-    attack: Attack | str,
+    attack: Method | str,
     threats: list[Threat],
     target: Any,
     seed: int,
@@ -102,7 +102,8 @@ def _run(
     if encoding is not None and data.columns is not None:
         encoding = encoding.matched(data)
     job = prepare(classifier, data, encoding, seed, batch_size, early_stop)
-    threats = [dataclasses.replace(t, bounds=t.bounds or classifier.bounds) for t in threats]
+    names = data.column_names or classifier.column_names
+    threats = [threat.completed(classifier.bounds, names) for threat in threats]
     sample = data.x[: 64 if data.files is None else 1]
     for threat in threats:
         check_budget(threat, sample, job.encoding)
@@ -114,7 +115,10 @@ def _run(
         own = [threat.select(rows, len(data), len(data.x.shape)) for threat in threats]
         parts.append(list(job.sweep(read_shard(job, data, rows, targets), attack, own)))
     results = [Result.concatenate(each) for each in zip(*parts, strict=True)]
-    for message in diagnosis.concerns(results[-1], job.network.classes):
+    messages = diagnosis.concerns(results[-1], job.network.classes, job.network.random)
+    if rules := threats[0].rules:
+        messages += diagnosis.breaches(rules.book.breaches(results[0].original))
+    for message in messages:
         warnings.warn(message, stacklevel=3)
     return results
 
@@ -136,7 +140,7 @@ def prepare(
     rows = np.arange(len(data)) if rows is None else rows
     sample = data.x[rows[:8]]
     encoding = encoding or classifier.encoding_for(sample)
-    _check_finite(encoding, sample, rows, data.source)
+    check_finite(encoding, sample, rows, data.source)
     network = classifier.network(encoding, encoding.encode(sample))
     if data.y is not None and data.classes and len(data.classes) != network.classes:
         raise InputError(
@@ -151,9 +155,9 @@ def prepare(
     return Job(network, encoding, size, seed, early_stop, classifier.bfloat16)
 
 
-def shards(x: Rows, rows: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+def shards(x: Rows, rows: NDArray[np.intp], most: int | None = None) -> list[NDArray[np.intp]]:
     """Split row numbers into groups that fit in memory, and that fill whole batches."""
-    most = max(1 << (_SHARD_VALUES // math.prod(x.shape[1:])).bit_length() >> 1, 16)
+    most = most or max(1 << (_SHARD_VALUES // math.prod(x.shape[1:])).bit_length() >> 1, 16)
     return np.split(rows, range(most, len(rows), most))
 
 
@@ -161,7 +165,7 @@ def read_shard(
     job: Job, data: Dataset, rows: NDArray[np.intp], targets: NDArray[np.int64] | None
 ) -> Shard:
     x = data.x[rows]
-    _check_finite(job.encoding, x, rows, data.source)
+    check_finite(job.encoding, x, rows, data.source)
     target = None if targets is None else targets[rows]
     if data.y is not None:
         return Shard(x, data.y[rows], rows, target)
@@ -185,17 +189,17 @@ def read_targets(
     return np.broadcast_to(targets, rows)
 
 
-def check_budget(threat: Threat, sample: NDArray[Any], encoding: Encoding) -> None:
+def check_budget(threat: Threat, sample: NDArray[Any] | None, encoding: Encoding) -> None:
     """Refuse a budget in the wrong units, where the data's range is known."""
-    pixels = pixel_range(sample)
+    pixels = None if sample is None else pixel_range(sample)
     if (bounds := threat.bounds or pixels) is not None:
         span = float(np.max(np.subtract(bounds[1], bounds[0], dtype=float)))
         threat.check_budget(span, grey_levels=bool(encoding.limits()) or pixels == (0, 255))
-    elif encoding.limits():
-        threat.check_budget(math.inf, grey_levels=True)
+    else:
+        threat.check_budget(math.inf, grey_levels=bool(encoding.limits()))
 
 
-def _check_finite(encoding: Encoding, x: NDArray[Any], rows: NDArray[np.intp], source: str) -> None:
+def check_finite(encoding: Encoding, x: NDArray[Any], rows: NDArray[np.intp], source: str) -> None:
     if x.dtype.kind in "fc" and not np.isfinite(x).all():
         bad = ~np.isfinite(encoding.values(x)).reshape(len(x), -1).all(axis=1)
         if bad.any():

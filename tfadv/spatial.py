@@ -50,7 +50,7 @@ class Grid:
 def warp(
     x: tf.Tensor, sources: Sequence[tf.Tensor], inside: tf.Tensor, fill: tf.Tensor
 ) -> tf.Tensor:
-    """Read each point of an arranged `x` from other coordinates, or as `fill` where not `inside`."""
+    """Read each point of an arranged `x` from `sources`, or as `fill` where not `inside`."""
     rows, *sides, channels = x.shape
     index = tf.reshape(tf.range(rows), [-1] + [1] * len(sides))
     for source, side in zip(sources, sides, strict=True):

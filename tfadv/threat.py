@@ -1,13 +1,14 @@
 """What an attacker may change."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from tfadv.errors import InputError
+from tfadv.rules import Rules
 
 if TYPE_CHECKING:
     from tfadv.encoding import Encoding
@@ -30,6 +31,7 @@ class Threat:
         mask: True where a value may change.
         scale: The unit in which each feature's change is measured.
         integer: True where a value may change only by whole numbers.
+        rules: What makes a table's row possible: `Rules`, a TOML file or a shipped file's name.
 
     >>> Threat("linf", "8/255", bounds=(0, 1)).eps == 8 / 255
     True
@@ -41,8 +43,11 @@ class Threat:
     mask: ArrayLike | None = None
     scale: ArrayLike | None = dataclasses.field(default=None, kw_only=True)
     integer: ArrayLike | None = dataclasses.field(default=None, kw_only=True)
+    rules: Any = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.rules, Rules | None):
+            object.__setattr__(self, "rules", Rules.load(self.rules))
         if self.norm not in ("linf", "l2", "l0"):
             raise InputError(f"Expected the norm linf, l2 or l0, received {self.norm!r}.")
         if isinstance(self.eps, str):
@@ -53,6 +58,11 @@ class Threat:
                 raise InputError(f"Expected {name} to be finite and at least 0, received {value}.")
         if self.bounds is not None:
             object.__setattr__(self, "bounds", _sides(self.bounds))
+
+    def completed(self, bounds: Any, columns: Sequence[str] | None) -> "Threat":
+        """With the model's bounds if it has none, and its rules matched to a table's columns."""
+        rules = self.rules and self.rules.over(columns)
+        return dataclasses.replace(self, bounds=self.bounds or bounds, rules=rules)
 
     def select(self, rows: Any, total: int, rank: int) -> "Threat":
         """The threat to some of `total` rows, in an array with `rank` axes."""
@@ -72,21 +82,24 @@ class Threat:
             pick(self.mask),
             scale=pick(self.scale),
             integer=pick(self.integer),
+            rules=self.rules,
         )
 
-    def spread(self, name: str, value: Any, rows: NDArray[Any], encoding: "Encoding") -> Any:
+    def spread(self, name: str, value: Any, shape: Any, encoding: "Encoding") -> Any:
         """One of the threat's arrays, checked against the rows and shaped for their values."""
         try:
-            np.broadcast_to(value, rows.shape)
+            np.broadcast_to(value, shape)
         except ValueError:
             raise InputError(
                 f"The {name} has the shape {np.shape(value)}, which does not fit rows of shape "
-                f"{rows.shape[1:]}."
+                f"{shape[1:]}."
             ) from None
         return encoding.per_value(np.asarray(value))
 
     def check_budget(self, span: float, *, grey_levels: bool) -> None:
         """Refuse a budget that was plainly meant for other units than data of range `span`."""
+        if self.norm == "l0" and self.eps is not None and 0 < np.max(self.eps) < 1:
+            raise InputError(f"An L0 budget counts values, so {np.max(self.eps):g} allows none.")
         if self.eps is None or self.norm != "linf" or self.scale is not None:
             return
         eps = float(np.max(self.eps))

@@ -32,7 +32,8 @@ def transfer(result: Result, model: Any, data: Dataset | None = None) -> Result:
     >>> transfer(crafted, lambda x: 3 * x).success_rate
     0.5
     """
-    return Target(wrap(model), data or Dataset.of(result.original, result.y)).score(result)
+    target = Target(wrap(model), data or Dataset.of(result.original, result.y))
+    return result.judged(target.predict(result.original), target.predict(result.adversarial))
 
 
 class Target:
@@ -59,13 +60,3 @@ class Target:
         if np.any(classes < 0):
             raise InputError(f"{self.name} returns NaN for some of the rows.")
         return self.numbers[classes]
-
-    def score(self, result: Result, clean: NDArray[np.int64] | None = None) -> Result:
-        """`clean` is this model's prediction for the untouched rows, where already known."""
-        prediction = self.predict(result.adversarial)
-        return dataclasses.replace(
-            result,
-            clean_prediction=self.predict(result.original) if clean is None else clean,
-            prediction=prediction,
-            success=result.fooled(prediction),
-        )

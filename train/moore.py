@@ -11,6 +11,7 @@ import tfadv
 from tfadv.startup import keras
 
 Scaling = Literal["log", "minmax", "standard"]
+NETWORKS = {"lenet5": tfadv.models.lenet5, "deep": tfadv.models.deep_flow_net}
 
 
 def split(data: tfadv.data.Dataset, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -26,19 +27,34 @@ def train(
     scaling: Scaling = "log",
     steps: int = 8000,
     seed: int = 0,
+    network: str = "lenet5",
+    threat: tfadv.Threat | None = None,
+    attack: str = "pgd",
 ) -> tfadv.Classifier:
-    """Fit the scaling and the network to `rows`, and save them as one file."""
+    """Fit the scaling and the network to `rows`, and save them as one file.
+
+    With a `threat`, each batch is attacked first.
+    """
     if data.y is None:
         raise tfadv.InputError(f"{data.source} has no class column; name it with --label.")
     encoding = tfadv.TableEncoding.fit(data, rows, scaling=scaling, image=True)
     shape = len(data.classes) if data.classes else int(data.y.max()) + 1, encoding.shape[0]
     keras.utils.set_random_seed(seed)
-    model, saved = tfadv.models.lenet5(*shape), tfadv.models.lenet5(*shape)
     epochs = math.ceil(steps / (batches := math.ceil(len(rows) / 128)))
     rate = keras.optimizers.schedules.CosineDecay(1e-2, epochs * batches)
-    optimiser = keras.optimizers.AdamW(rate, weight_decay=0.02)
-    model.compile(optimiser, "sparse_categorical_crossentropy", steps_per_execution=16)
-    model.fit(encoding.inputs(data.x[rows]), data.y[rows], 128, epochs, verbose=0)
+    with tfadv.training.strategy().scope():
+        trainer = model = NETWORKS[network](*shape)
+        if threat is not None:
+            classifier, method = (
+                tfadv.Classifier(model, encoding=encoding),
+                tfadv.attacks.named(attack, steps=5),
+            )
+            trainer = tfadv.AdversarialTraining(classifier, threat=threat, attack=method, seed=seed)
+        optimiser = keras.optimizers.AdamW(rate, weight_decay=0.02)
+        trainer.compile(optimiser, "sparse_categorical_crossentropy", steps_per_execution=16)
+    x = data.x[rows] if threat else encoding.inputs(data.x[rows])
+    trainer.fit(x, data.y[rows], 128, epochs, verbose=0)
+    saved = NETWORKS[network](*shape)
     saved.set_weights(model.get_weights())  # Without the optimiser's state.
     trained = tfadv.models.Split.of(data, rows)
     tfadv.models.save(saved, out, classes=data.classes, encoding=encoding, split=trained)
@@ -51,6 +67,11 @@ def main(
     label: str | None = None,
     scaling: Scaling = "log",
     steps: int = 8000,
+    network: Literal["lenet5", "deep"] = "lenet5",
+    adversarial: float | None = None,
+    attack: str = "pgd",
+    rules: str | None = None,
+    export: Path | None = None,
     seed: int = 0,
 ) -> None:
     """Train on 70% of the rows, and score on the other 30%.
@@ -62,6 +83,11 @@ def main(
         label: The class column, if it is not the last one or called label or class.
         scaling: How each feature is scaled. The paper's is minmax.
         steps: Batches of 128 rows to train on, rounded up to whole passes.
+        network: The paper's LeNet-5, or a deeper model.
+        adversarial: Train on examples at this budget, in scaled units.
+        attack: The attack for that, with 5 steps. The norm is L∞ where it can be.
+        rules: The table's rules for that, as a TOML file or moore, iscx-tor or iscx-vpn.
+        export: Also write a SavedModel to this new folder.
         seed: Fixes the split and the first weights.
     """
     if out.exists() or out.suffix != ".keras":
@@ -69,7 +95,12 @@ def main(
     data = tfadv.data.load(tables, label=label) if tables else tfadv.data.generate_flows(20_000)
     rows, test = split(data, seed)
     held_out = data.take(test)
-    hits = train(data, rows, out, scaling, steps, seed).predict(held_out.x) == held_out.y
+    norm = tfadv.attacks.named(attack).norms[0]
+    threat = None if adversarial is None else tfadv.Threat(norm, adversarial, rules=rules)
+    model = train(data, rows, out, scaling, steps, seed, network, threat, attack)
+    if export is not None:
+        tfadv.export(model, export)
+    hits = model.predict(held_out.x) == held_out.y
     summary = f"{out}: {hits.mean():.2%} right on {len(test):,} held-out rows of {data.source}"
     print(*data.notes, summary, sep="\n")
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tfadv
+from tfadv.errors import explained
 from tfadv.startup import keras
 
 NETWORKS = {"cnn": tfadv.models.radio_cnn, "resnet": tfadv.models.radio_resnet}
@@ -45,6 +46,10 @@ def main(
     epochs: int = 6,
     batch_size: int = 64,
     bfloat16: bool = False,
+    start: Path | None = None,
+    adversarial: float | None = None,
+    attack: str = "pgd",
+    export: Path | None = None,
     seed: int = 1,
 ) -> None:
     """Train on 70% of the frames, and score on the other 30%. Run it again to resume.
@@ -58,6 +63,10 @@ def main(
         epochs: Passes over the training frames.
         batch_size: Frames a step.
         bfloat16: Train in mixed precision, which is faster on recent CPUs. Saves float32.
+        start: A model of the same network, whose weights to start from.
+        adversarial: Train on examples at this budget, in the data's units.
+        attack: The attack for that, with 3 steps. The norm is L∞ where it can be.
+        export: Also write a SavedModel to this new folder.
         seed: Fixes the generated frames, the split and the first weights.
     """
     if out.exists() or out.suffix != ".keras":
@@ -80,20 +89,33 @@ def main(
 
     keras.utils.set_random_seed(seed)
     saved = NETWORKS[network](classes, max(frames.x.shape[1:]))
-    keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
-    model = NETWORKS[network](classes, max(frames.x.shape[1:]))
     steps = epochs * len(batches)
     rate = keras.optimizers.schedules.CosineDecay(
         0.0, steps - steps // 50, warmup_target=1.5e-3, warmup_steps=steps // 50
     )
-    model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["acc"])
+    keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
+    with tfadv.training.strategy().scope():
+        trainer = model = NETWORKS[network](classes, max(frames.x.shape[1:]))
+        if start is not None:
+            with explained(f"{start} is no {network} for these frames"):
+                model.load_weights(start)
+        if adversarial is not None:
+            method = tfadv.attacks.named(attack, steps=3)
+            threat = tfadv.Threat(method.norms[0], adversarial)
+            trainer = tfadv.AdversarialTraining(model, threat=threat, attack=method, seed=seed)
+        optimiser = keras.optimizers.Adam(rate)
+        trainer.compile(optimiser, "sparse_categorical_crossentropy", metrics=["acc"])
     # A checkpoint's name holds the settings, so that only the same run resumes from it.
     run = f"{network}-{split.fingerprint[:8]}-{seed}-{min_snr:g}-{epochs}-{batch_size}"
+    run += f"-{attack}-{adversarial:g}" if adversarial else ""
+    run += f"-{start.stem}" if start else ""
     checkpoints = keras.callbacks.BackupAndRestore(f"{out}.{run}.checkpoint")
-    model.fit(batches, epochs=epochs, callbacks=[checkpoints], verbose=2)
+    trainer.fit(batches, epochs=epochs, callbacks=[checkpoints], verbose=2)
 
     saved.set_weights(model.get_weights())
     tfadv.models.save(saved, out, classes=frames.classes, split=split)
+    if export is not None:
+        tfadv.export(out, export)
     test = np.sort(test)
     parts = np.array_split(test, math.ceil(len(test) / 2048))
     classifier = tfadv.Classifier(saved)

@@ -1,26 +1,44 @@
 """The attacks, and the pieces that a new one is made from."""
 
 import dataclasses
+from typing import Any
 
 from tfadv.attacks import parts, perlin, transforms
-from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.attacks.apgd import APGD, CAPGD
+from tfadv.attacks.auto import Auto
+from tfadv.attacks.base import Attack, Method, Seen, State, Task
 from tfadv.attacks.carlini_wagner import CarliniWagner
 from tfadv.attacks.deepfool import DeepFool
+from tfadv.attacks.minimum_norm import DDN, FMN
 from tfadv.attacks.noise import Noise
+from tfadv.attacks.sigma_zero import SigmaZero
 from tfadv.attacks.sign import BIM, FGSM, GCBIM, PGD, Recipe
+from tfadv.attacks.square import Square
 from tfadv.attacks.transfer import BSR, DIM, DITIM, MIFGSM, PERTOM, SIA, TIM
 from tfadv.errors import InputError
 
-__all__ = ["Attack", "Recipe", "Seen", "State", "Task", "named", "parts", "perlin", "transforms"]
+__all__ = [
+    "Attack",
+    "Method",
+    "Recipe",
+    "Seen",
+    "State",
+    "Task",
+    "named",
+    "parts",
+    "perlin",
+    "transforms",
+]
 
 _KINDS = (
     *(Noise, FGSM, BIM, PGD, GCBIM, DeepFool, CarliniWagner),
     *(MIFGSM, DIM, TIM, DITIM, PERTOM, SIA, BSR),
+    *(APGD, CAPGD, DDN, FMN, SigmaZero, Square, Auto),
 )
-ATTACKS: dict[str, type[Attack]] = {kind.__name__.lower(): kind for kind in _KINDS}
+ATTACKS: dict[str, type[Method]] = {kind.__name__.lower(): kind for kind in _KINDS}
 
 
-def named(name: str, **settings: object) -> Attack:
+def named(name: str, **settings: object) -> Any:
     """An attack from its name, with those of the `settings` that it has."""
     if name.lower() not in ATTACKS:
         raise InputError(f"Expected an attack among {', '.join(ATTACKS)}, received {name!r}.")

@@ -15,6 +15,8 @@ from tfadv.region import Region
 
 State = dict[str, tf.Tensor]
 
+_COUNTS = ("steps", "restarts", "copies", "blocks", "kernel_size", "rivals", "queries")
+
 
 @dataclasses.dataclass(frozen=True)
 class Task:
@@ -25,6 +27,7 @@ class Task:
         label: Each row's true class, or its target in a targeted run.
         targeted: Whether `label` is the class to reach and not the one to leave.
         keys: Each row's key for `tfadv.random`.
+        restart: How many times each row has been started before.
         early_stop: Whether a row may stop before its steps run out.
         logits: The searched model, for what an attack works out once at the start.
         network: The model as a whole, for more than its logits.
@@ -34,6 +37,7 @@ class Task:
     label: tf.Tensor
     targeted: bool
     keys: tf.Tensor
+    restart: tf.Tensor
     early_stop: bool
     logits: Function
     network: Network
@@ -64,32 +68,22 @@ class Seen(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Attack(abc.ABC):
-    """The mathematics of an attack. Every tensor in its state has a row axis.
-
-    `state["delta"]` is the perturbation to try next, and the result once the row is done.
-    """
+class Method:
+    """An attack or a suite of them: its name, its settings and what it can be asked."""
 
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
     # Keep the smallest success, which needs no budget, and not the first.
     minimises: ClassVar[bool] = False
-    # Stop once a forward pass shows that the new point fools, which saves many gradients.
-    looks_ahead: ClassVar[bool] = False
     # Meant for other models too, so by default a row takes every step.
     transfers: ClassVar[bool] = False
-    # Fields that reach the loop as tensors, so that changing them traces nothing.
-    dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size")
 
     def __post_init__(self) -> None:
-        for name in ("steps", "restarts", "step_size", "copies", "blocks", "kernel_size"):
+        for name in (*_COUNTS, "step_size"):
             value = getattr(self, name, None)
             kind = numbers.Real if name == "step_size" else numbers.Integral
             if value is not None and not (isinstance(value, kind) and 0 < float(value) < math.inf):
                 noun = "number" if name == "step_size" else "whole number"
                 raise InputError(f"Expected {name} to be a {noun} above 0, received {value!r}.")
-        self.require(0 <= getattr(self, "probability", 0) <= 1, "a probability from 0 to 1")
-        for name in ("momentum", "beta", "degrees"):
-            self.require(0 <= getattr(self, name, 0) < math.inf, f"{name} to be at least 0")
 
     def require(self, holds: bool, expected: str) -> None:
         if not holds:
@@ -98,6 +92,19 @@ class Attack(abc.ABC):
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Attack(Method, abc.ABC):
+    """The mathematics of an attack. Every tensor in its state has a row axis.
+
+    `state["delta"]` is the perturbation to try next, and the result once the row is done.
+    """
+
+    # Stop once a forward pass shows that the new point fools, which saves many gradients.
+    looks_ahead: ClassVar[bool] = False
+    # Fields that reach the loop as tensors, so that changing them traces nothing.
+    dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size")
 
     @abc.abstractmethod
     def init(self, task: Task) -> State:

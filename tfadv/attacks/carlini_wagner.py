@@ -7,6 +7,7 @@ from typing import ClassVar
 import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.attacks.schedules import adam
 from tfadv.region import choose
 
 _PACE = 0.1  # The share of the expected distance that Adam's first step covers.
@@ -113,17 +114,15 @@ class CarliniWagner(Attack):
             tape.watch(state["w"])
             delta = self._delta(state["w"], task)
         gradient = tape.gradient(delta, state["w"], gradient)
-        mean = 0.9 * state["mean"] + 0.1 * gradient
-        square = 0.999 * state["square"] + 0.001 * gradient**2
+        moments, direction = adam(state, gradient, region.per_row(t))
         rate = self.step_size
         if rate is None:
             rate = _PACE * state["reach"] / region.size(region.movable(tf.ones_like(gradient)))
             rate = tf.where(tf.math.is_finite(rate), rate, 0.0)
-        rate *= tf.sqrt(1 - 0.999**t) / (1 - 0.9**t)
-        w = state["w"] - region.per_row(rate) * tf.math.divide_no_nan(mean, tf.sqrt(square))
+        w = state["w"] - region.per_row(rate) * direction
         w = w if self.tanh else region.clip(w)
         delta = region.clip(self._delta(w, task))
-        return {"t": t, "mean": mean, "square": square, "w": w, "delta": delta}
+        return {**moments, "t": t, "w": w, "delta": delta}
 
     def _delta(self, w: tf.Tensor, task: Task) -> tf.Tensor:
         """The perturbation that the variable `w` stands for; 0 for 0."""

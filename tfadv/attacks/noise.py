@@ -1,6 +1,7 @@
 """The baseline that every attack must beat."""
 
 import dataclasses
+from typing import ClassVar
 
 import tensorflow as tf
 
@@ -12,9 +13,13 @@ from tfadv.attacks.base import Attack, Seen, State, Task
 class Noise(Attack):
     """Random noise at the full budget: ±eps under L∞, and white Gaussian noise under L2.
 
+    Under L0, `eps` values move by their whole range.
+
     Args:
         restarts: How many draws a row gets while it still stands.
     """
+
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l0")
 
     restarts: int = 1
 

@@ -11,7 +11,7 @@ from tfadv import random
 from tfadv.attacks.base import Task, log_odds, split
 from tfadv.attacks.perlin import fractal_noise
 from tfadv.gradcam import grad_cam
-from tfadv.region import flatten
+from tfadv.region import flatten, largest
 from tfadv.spatial import Grid, blur
 
 Start = Callable[[Task], tf.Tensor]
@@ -37,7 +37,11 @@ def random_start(task: Task) -> tf.Tensor:
 def random_edge(task: Task) -> tf.Tensor:
     """Start at the full budget, in a random direction."""
     region = task.region
-    return region.eps * region.steepest(region.movable(random.normal(task.keys, region.shape)))
+    direction = region.movable(random.normal(task.keys, region.shape))
+    if region.norm == "l0":
+        chosen = largest(abs(direction), region.limits.eps)
+        return tf.where(chosen, tf.sign(direction) * region.span(), 0.0)
+    return region.eps * region.steepest(direction)
 
 
 def perlin_start(beta: float = 0.2, sizes: tuple[int, int] = (1, 10)) -> Start:
@@ -101,10 +105,8 @@ def first_gradient(task: Task, label: tf.Tensor) -> tf.Tensor:
 
 def top_share(task: Task, scores: tf.Tensor, fraction: Any) -> tf.Tensor:
     """A mask of the `fraction` of each row's points that score highest; at least one."""
-    flat = flatten(_among_movable(task, scores))
-    rank = tf.argsort(tf.argsort(flat, direction="DESCENDING", stable=True))
-    chosen = rank < tf.maximum(tf.cast(tf.round(fraction * flat.shape[1]), tf.int32), 1)
-    return tf.reshape(tf.cast(chosen, tf.float32), scores.shape)
+    count = tf.maximum(tf.round(fraction * float(math.prod(scores.shape[1:]))), 1)
+    return tf.cast(largest(_among_movable(task, scores), count), tf.float32)
 
 
 def _among_movable(task: Task, scores: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """Attacks whose examples also fool other models. Each is BIM with more parts."""
 
 import dataclasses
+import math
 from typing import ClassVar
 
 from tfadv.attacks import parts, transforms
@@ -18,6 +19,12 @@ class MIFGSM(BIM):
     transfers: ClassVar[bool] = True
 
     momentum: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(0 <= getattr(self, "probability", 0) <= 1, "a probability from 0 to 1")
+        for name in ("momentum", "beta", "degrees"):
+            self.require(0 <= getattr(self, name, 0) < math.inf, f"{name} to be at least 0")
 
     def recipe(self) -> Recipe:
         return Recipe(momentum=self.momentum)

@@ -120,6 +120,10 @@ class Dataset:
         y, classes = read_labels(y, classes, source)
         return cls(x=x, y=y, classes=classes, source=source)
 
+    @property
+    def column_names(self) -> list[str] | None:
+        return None if self.columns is None else [column.name for column in self.columns]
+
     def take(self, rows: NDArray[np.intp]) -> "Dataset":
         """The data set of these rows, in memory."""
         return dataclasses.replace(

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfadv.arrays import module_of
 from tfadv.encoding.base import Encoding
 from tfadv.errors import InputError
 
@@ -45,17 +46,19 @@ class ArrayEncoding(Encoding):
         )
 
     def values(self, rows: NDArray[Any]) -> NDArray[np.float64]:
-        return _real(rows).astype(np.float64)
+        return module_of(rows).asarray(self._real(rows), np.float64)
 
     def rows(self, values: NDArray[np.float64], original: NDArray[Any]) -> NDArray[Any]:
+        xp, start = module_of(values), self._real(original)
         if self.limits():
-            return np.rint(values).astype(self.dtype)
-        start = _real(original)
-        stored = values.astype(start.dtype)
+            return xp.asarray(xp.around(values), self.dtype)
+        stored = xp.asarray(values, start.dtype)
         # Step one float back towards the start wherever rounding went past the exact value.
-        past = (stored - values) * (values - start) > 0
-        np.nextafter(stored, start, out=stored, where=past)
-        return stored[..., 0] + 1j * stored[..., 1] if self.dtype.kind == "c" else stored
+        past = xp.subtract(stored, values) * xp.subtract(values, start) > 0
+        stored = xp.where(past, xp.nextafter(stored, start), stored)
+        if self.dtype.kind != "c":
+            return stored
+        return xp.asarray(stored[..., 0], self.dtype) + 1j * xp.asarray(stored[..., 1], self.dtype)
 
     def layout(self, features: tf.Tensor) -> tf.Tensor:
         if self.swap:
@@ -71,9 +74,9 @@ class ArrayEncoding(Encoding):
             return None
         return float(np.iinfo(self.dtype).min), float(np.iinfo(self.dtype).max)
 
-
-def _real(rows: NDArray[Any]) -> NDArray[Any]:
-    return np.stack([rows.real, rows.imag], axis=-1) if rows.dtype.kind == "c" else rows
+    def _real(self, rows: Any) -> Any:
+        xp = module_of(rows)
+        return xp.stack([xp.real(rows), xp.imag(rows)], -1) if self.dtype.kind == "c" else rows
 
 
 def _fit(given: Sequence[int], wanted: Sequence[int | None]) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfadv.arrays import module_of
 from tfadv.data.dataset import Column, Dataset
 from tfadv.data.labels import find
 from tfadv.encoding.base import Encoding
@@ -149,20 +150,23 @@ class TableEncoding(Encoding):
         return self.layout(tf.constant(self.encode(rows).astype(np.float32))).numpy()
 
     def values(self, rows: NDArray[Any]) -> NDArray[np.float64]:
-        if rows.shape[1:] != (len(self.features),):
+        if tuple(rows.shape[1:]) != (len(self.features),):
             raise InputError(
                 f"Expected raw rows of {len(self.features)} columns, received {rows.shape[1:]}."
             )
-        return np.where(np.isnan(rows), self._each("fill"), rows)
+        xp = module_of(rows)
+        return xp.where(xp.isnan(rows), self._each("fill"), rows)
 
     def rows(self, values: NDArray[np.float64], original: NDArray[Any]) -> NDArray[Any]:
-        return np.where(np.isnan(original), np.nan, values)
+        xp = module_of(values)
+        return xp.where(xp.isnan(original), np.nan, values)
 
     def scale(self, values: Any) -> Any:
         knee = self._each("knee")
         if knee.any():
-            ops = tf.math if tf.is_tensor(values) else np
-            logged = ops.asinh(_where(knee > 0, values) / np.where(knee > 0, knee, 1))
+            logged = module_of(values).arcsinh(
+                _where(knee > 0, values) / np.where(knee > 0, knee, 1)
+            )
             values = logged + _where(knee == 0, values)
         return (values - self._each("centre")) / self._each("spread")
 
@@ -170,8 +174,7 @@ class TableEncoding(Encoding):
         knee, values = self._each("knee"), features * self._each("spread") + self._each("centre")
         if not knee.any():
             return values
-        ops = tf.math if tf.is_tensor(values) else np
-        return ops.sinh(_where(knee > 0, values)) * knee + _where(knee == 0, values)
+        return module_of(values).sinh(_where(knee > 0, values)) * knee + _where(knee == 0, values)
 
     def layout(self, features: tf.Tensor) -> tf.Tensor:
         position = {feature.column.name: i for i, feature in enumerate(self.features)}
@@ -190,7 +193,7 @@ class TableEncoding(Encoding):
     def movable(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
         used = {name for name, value in self.cells if value is None}
         numeric = [f.column.name in used and f.column.values is None for f in self.features]
-        return ~np.isnan(rows) & numeric
+        return ~module_of(rows).isnan(rows) & np.array(numeric)
 
     def _each(self, name: str) -> NDArray[np.float64]:
         return np.array([getattr(feature, name) for feature in self.features])
@@ -231,4 +234,4 @@ def _code(column: Column, value: str | None) -> float:
 
 def _where(keep: NDArray[np.bool_], values: Any) -> Any:
     """`values` in the kept columns and 0 elsewhere, even where they are infinite."""
-    return (tf if tf.is_tensor(values) else np).where(keep, values, np.float64(0))
+    return module_of(values).where(keep, values, np.float64(0))

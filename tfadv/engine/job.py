@@ -12,13 +12,15 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfadv.attacks.base import Attack
+from tfadv.attacks.auto import Auto
+from tfadv.attacks.base import Attack, Method
 from tfadv.encoding import Encoding
 from tfadv.engine.kernel import Batch, Kernel, Mode, settings
 from tfadv.engine.scheduler import search, take
+from tfadv.engine.suite import worst_case
 from tfadv.errors import InputError
+from tfadv.limits import Rows
 from tfadv.network import Logits, Network, full_precision
-from tfadv.region import Rows
 from tfadv.result import Result
 from tfadv.threat import Threat
 
@@ -30,10 +32,10 @@ def lanes() -> int:
     if tf.config.list_logical_devices("GPU"):
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 8)
+    return int(os.environ.get("TFADV_LANES", min(cores or 1, 8)))
 
 
-def check_pairing(attack: Attack, threat: Threat) -> None:
+def check_pairing(attack: Method, threat: Threat) -> None:
     if threat.norm not in attack.norms:
         name, norms = type(attack).__name__, " or ".join(attack.norms)
         raise InputError(f"{name} works under {norms}, but the norm is {threat.norm}.")
@@ -51,6 +53,10 @@ class Shard:
     target: NDArray[np.int64] | None = None
     clean: NDArray[np.int64] | None = None  # The model's predictions, where already known.
 
+    def check(self, clean: NDArray[np.int64]) -> None:
+        if np.any(clean < 0):
+            raise InputError(f"The model returns NaN for the clean row {self.index[clean < 0][0]}.")
+
     def __getitem__(self, rows: Any) -> "Shard":
         known = {name: array[rows] for name, array in vars(self).items() if array is not None}
         return Shard(**known)
@@ -67,21 +73,25 @@ class Job:
     early_stop: bool | None = None  # None leaves it to the attack.
     bfloat16: bool = False
 
-    def stops_early(self, attack: Attack) -> bool:
+    def stops_early(self, attack: Method) -> bool:
         return not attack.transfers if self.early_stop is None else self.early_stop
 
     def predict(self, x: NDArray[Any]) -> NDArray[np.int64]:
         return self.network.predict(self.encoding.encode(x).astype(np.float32), self.size)
 
-    def sweep(self, shard: Shard, attack: Attack, threats: Sequence[Threat]) -> Iterator[Result]:
+    def sweep(self, shard: Shard, attack: Any, threats: Sequence[Threat]) -> Iterator[Result]:
         """A result for each threat, in order of rising budget.
 
         An example within one budget is within the next, so only rows that still stand go on. A
         minimum-norm attack runs once, and each budget keeps the examples that fit it. Without
         early stopping, every row spends each budget anew.
         """
-        if attack.minimises and len(threats) > 1:
+        found = None
+        if isinstance(attack, Auto):
+            found = worst_case(self, shard, attack, threats)
+        elif attack.minimises and len(threats) > 1:
             found = self.attack(shard, attack, dataclasses.replace(threats[0], eps=None))
+        if found is not None:
             for threat in threats:
                 yield found.within(threat.eps)
                 found = dataclasses.replace(found, seconds=0.0)  # The time counts once.
@@ -134,14 +144,11 @@ class _Lane:
         self.job, self.shard, self.attack, self.cancelled = job, shard, attack, cancelled
         self.rows = Rows(shard.x, threat, job.encoding)
         targeted, early_stop = shard.target is not None, job.stops_early(attack)
-        self.mode = Mode(threat.norm, targeted, early_stop, job.encoding)
+        self.mode = Mode(threat.norm, targeted, early_stop, job.encoding, threat.rules)
         clean = shard.clean
         if clean is None:
             clean = job.network.predict(self.rows.limits.origin, job.size)
-        if np.any(clean < 0):
-            raise InputError(
-                f"The model returns NaN for the clean row {shard.index[clean < 0][0]}."
-            )
+        shard.check(clean)
         self.result = Result.unattacked(shard.x, shard.y, shard.target, clean)
 
     def run(self, logits: Logits) -> Result:
@@ -191,8 +198,10 @@ class _Lane:
         prediction = job.network.predict(features.astype(np.float32), job.size)
         success = result.fooled(prediction, which)
         result.masked[which] |= prediction < 0  # A NaN is no verdict, so the row stays as it was.
+        distance = self.rows.distance(which, features)
         keep = (prediction >= 0) & (success | keep_failures)
+        keep &= self.rows.valid(which, examples, distance)
         result.adversarial[which[keep]] = examples[keep]
         result.prediction[which[keep]] = prediction[keep]
         result.success[which[keep]] = success[keep]
-        result.distance[which[keep]] = self.rows.distance(which, features)[keep]
+        result.distance[which[keep]] = distance[keep]

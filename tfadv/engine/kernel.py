@@ -11,11 +11,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfadv import random
+from tfadv.arrays import module_of
 from tfadv.attacks.base import Attack, Seen, State, Task
 from tfadv.encoding import Encoding
-from tfadv.errors import MASKED, InputError, explained
+from tfadv.errors import MASKED, NoGradient, explained
+from tfadv.limits import Limits
 from tfadv.network import Logits, Network
-from tfadv.region import Limits, Region, choose, flatten
+from tfadv.region import Region, choose, flatten
+from tfadv.rules import Rules
 from tfadv.threat import Norm
 
 _KERNELS_KEPT = 32
@@ -30,6 +33,7 @@ class Mode:
     targeted: bool
     early_stop: bool
     encoding: Encoding
+    rules: Rules | None = None
 
 
 class Batch(NamedTuple):
@@ -51,6 +55,21 @@ class Progress(NamedTuple):
     found: Any  # Whether `best` fools the searched model by more than its rounding noise.
     peak: Any  # The largest logit seen, which scales that noise.
     blind: Any  # Whether every gradient so far was zero.
+
+    @classmethod
+    def fresh(cls, state: State) -> "Progress":
+        xp, delta = module_of(state["delta"]), state["delta"]
+        rows = delta.shape[0]
+        return cls(
+            state=state,
+            step=xp.zeros(rows, np.int32),
+            done=xp.zeros(rows, bool),
+            best=xp.zeros_like(delta),
+            score=xp.full(rows, -np.inf, np.float32),
+            found=xp.zeros(rows, bool),
+            peak=xp.zeros(rows, np.float32),
+            blind=xp.ones(rows, bool),
+        )
 
 
 class Kernel:
@@ -98,8 +117,8 @@ class Kernel:
         numbers: dict[str, tf.Tensor],
         batch: Batch,
         progress: Progress,
-        live: tf.Tensor,
-        most: tf.Tensor,
+        live: Any,
+        most: Any,
     ) -> tuple[Progress, tf.Tensor]:
         """Take up to `most` steps, until at most `live` rows are unfinished.
 
@@ -122,7 +141,7 @@ class Kernel:
     def _fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Work on large rows is compiled even where the model is not, since it is elementwise."""
         large = self.network.probe[0].size * self.logits.size >= 2**17
-        if self.logits.xla or not large:
+        if self.logits.xla or not (large and self.logits.fuse):
             return function
         return tf.function(function, jit_compile=True, autograph=False)
 
@@ -190,12 +209,13 @@ class Kernel:
         seed, row, restart = tf.unstack(batch.identity, axis=1)
         keys = random.mix(random.mix(random.mix(tf.cast(seed, tf.uint64), 0), row), restart)
         mode = self.mode
-        region = Region(mode.norm, batch.limits, mode.encoding)
+        region = Region(mode.norm, batch.limits, mode.encoding, mode.rules and mode.rules.book)
         return Task(
             region,
             batch.label,
             mode.targeted,
             keys,
+            tf.cast(restart, tf.int32),
             mode.early_stop,
             self.logits.function,
             self.network,
@@ -236,10 +256,10 @@ def _gradient(tape: tf.GradientTape, objective: tf.Tensor, delta: tf.Tensor) -> 
     """The gradient of each row's objective; for k objectives, k backward passes of one forward."""
 
     def backward(weights: tf.Tensor) -> tf.Tensor:
-        with explained("Gradients are masked, as the model has none"):
+        with explained("Gradients are masked, as the model has none", kind=NoGradient):
             gradient = tape.gradient(objective, delta, tf.broadcast_to(weights, objective.shape))
         if gradient is None:
-            raise InputError(MASKED)
+            raise NoGradient(MASKED)
         return tf.ensure_shape(tf.convert_to_tensor(gradient), delta.shape)
 
     if len(objective.shape) == 1:

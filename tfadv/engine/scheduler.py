@@ -31,17 +31,7 @@ def search(
         for first in range(0, total, size)
     ]
     state = tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:total], *starts)
-    last = np.zeros_like(state["delta"])
-    progress = Progress(
-        state=state,
-        step=np.zeros(total, np.int32),
-        done=np.zeros(total, bool),
-        best=np.zeros_like(last),
-        score=np.full(total, -np.inf, np.float32),
-        found=np.zeros(total, bool),
-        peak=np.zeros(total, np.float32),
-        blind=np.ones(total, bool),
-    )
+    progress, last = Progress.fresh(state), np.zeros_like(state["delta"])
 
     rows, admitted = np.arange(size) % total, min(size, total)  # The row in each slot.
     fixed, slots = take((batch, progress), rows)

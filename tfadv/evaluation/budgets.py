@@ -79,6 +79,8 @@ def plan(
 
     if given.keys() & {"psr", "pnr"}:
         ((unit, levels),) = given.items()
+        if threat.norm == "l0":
+            raise InputError("An L0 budget counts values, so it cannot be given in dB.")
         if not radio.is_frames(sample) or (unit == "pnr" and data.snr is None):
             need = "I/Q frames" + " with their SNRs" * (unit == "pnr")
             raise InputError(f"A budget in dB needs {need}, which {data.source} does not hold.")
@@ -93,7 +95,11 @@ def plan(
         check_budget(at_eps := dataclasses.replace(threat, eps=eps), sample, encoding)
         if threat.bounds is None:
             at_eps.check_budget(float(np.ptp(values)), grey_levels=False)
-    own_units = _own_units(data, encoding, threat, budgets) if unit == "scale" else None
+    own_units = (
+        _own_units(data, encoding, threat, budgets)
+        if unit == "scale" and threat.norm != "l0"
+        else None
+    )
     return Plan(threat, tuple(budgets), unit, own_units)
 
 
@@ -106,6 +112,12 @@ def _sweep(
     notes: list[str],
     table: bool,
 ) -> list[float]:
+    if threat.norm == "l0":
+        counts = sorted({float(math.ceil(share / 3 * width)) for share in _SHARES})
+        notes.append(
+            f"Picked the budgets {', '.join(f'{n:g}' for n in counts)}: 0.1% to 10% of a row."
+        )
+        return counts
     if pixels:
         budgets, why = [n * pixels[1] / 255 for n in _GREY_LEVELS], "1 to 16 grey levels"
     else:
@@ -159,6 +171,8 @@ def _own_units(
         encoding.unscale(encoding.scale(middle) + e * np.asarray(threat.scale)) for e in budgets
     ]
     free = (encoding.movable(table) & np.asarray(threat.mask)).any(axis=0)
+    if threat.rules:
+        free &= ~threat.rules.book.frozen
     return [
         {"name": column.name, "median": middle[i], "change": [r[i] - middle[i] for r in rises]}
         for i, column in enumerate(data.columns or ())

@@ -1,28 +1,34 @@
 """The steps of an evaluation, in order."""
 
-import collections
 import contextlib
 import dataclasses
 import hashlib
 import importlib
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tfadv
-from tfadv import diagnosis, folder, metrics
-from tfadv.attacks import Attack, named
-from tfadv.classifier import weights_hash, wrap
+from tfadv import cluster, diagnosis, folder, metrics
+from tfadv.attacks import Method, named
+from tfadv.classifier import wrap
+from tfadv.data import Dataset, select
 from tfadv.engine.job import check_pairing
 from tfadv.errors import InputError
-from tfadv.evaluation import budgets, subject
+from tfadv.evaluation import budgets, subject, summary
 from tfadv.evaluation.series import Context, Series
+from tfadv.evaluation.store import FolderStore, Store
+from tfadv.evaluation.work import Piece, Work
 from tfadv.result import Verdicts
-from tfadv.running import prepare, read_shard, read_targets, shards
+from tfadv.running import check_finite, prepare, shards
 from tfadv.threat import Norm, Threat
+
+_LIBRARIES = ("tensorflow", "keras", "numpy")
+# SSIM and the simulated channel cost more than the attack, so they use a sample of the frames.
+_MEASURED_FRAMES = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,16 +53,18 @@ def evaluate(
     model: Any,
     data: Any,
     *,
-    attacks: Sequence[Attack | str] = ("noise", "pgd"),
+    attacks: Sequence[Method | str] | Method | str = ("auto",),
     norm: Norm | None = None,
     eps: Sequence[float | str] | float | str = (),
     psr: Sequence[float] = (),
     pnr: Sequence[float] = (),
     bounds: tuple[Any, Any] | None = None,
     mask: Any = None,
+    rules: Any = None,
     freeze: Sequence[str] = (),
     integer: Sequence[str] = (),
     target: str | int | None = None,
+    transfer: Sequence[Any] = (),
     benign: str | int | None = None,
     label: str | None = None,
     labels: bool = True,
@@ -64,8 +72,14 @@ def evaluate(
     only: Sequence[str | int] = (),
     snr: tuple[float, float] | None = None,
     limit: int | None = None,
+    image_size: tuple[int, int] | None = None,
     seed: int = 0,
     batch_size: int | None = None,
+    shard_rows: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    min_robust_accuracy: float | None = None,
+    command: Sequence[str] | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     progress: Callable[[int, int], None] = lambda done, total: None,
@@ -79,56 +93,71 @@ def evaluate(
         data: What `tfadv.data.load` opens, a data set, (x, y), x alone or a `tf.data.Dataset`.
         attacks: Attacks, or their names.
         mask: True where a value may change.
-        out: The run folder to write. Without one, nothing is written.
+        rules: `Rules`, a TOML file or a shipped file's name.
+        transfer: Other models to score the examples on.
+        command: The command line to record, for the report.
+        out: The run folder to write, or to carry on in. Without one, nothing is written.
         progress: Called with the work done and the work in all.
     """
-    chosen = [named(a) if isinstance(a, str) else a for a in _several(attacks)]
-    if not chosen:
-        raise InputError("Expected at least one attack.")
-    in_db = {"psr": _several(psr), "pnr": _several(pnr)}
-    l2_only = any("linf" not in attack.norms for attack in chosen)
-    threat = Threat(
-        norm or ("l2" if any(in_db.values()) or l2_only else "linf"), None, bounds, mask
-    )
+    chosen = tuple(named(a) if isinstance(a, str) else a for a in _several(attacks))
+    given = {"eps": _several(eps), "psr": _several(psr), "pnr": _several(pnr)}
+    norm = norm or _default_norm(chosen, in_db=bool(given["psr"] or given["pnr"]))
+    threat = Threat(norm, None, bounds, mask, rules=rules)
     for attack in chosen:
         check_pairing(attack, dataclasses.replace(threat, eps=1))
+    for name, count in (("workers", workers), ("shard_rows", shard_rows)):
+        if count is not None and count < 1:
+            raise InputError(f"Expected {name} to be at least 1, received {count}.")
+    if workers and scheduler:
+        raise InputError("Give --workers for a new local cluster or --scheduler, not both.")
+    if min_robust_accuracy is not None:
+        _check_gate(min_robust_accuracy, given, target)
+    if out is not None:
+        folder.check_free(out := Path(out), overwrite)
+
+    classifier = wrap(model)
+    dataset = subject.open_data(data, classifier, label, image_size)
+    notes = list(dataset.notes)
+    dataset = subject.match_labels(dataset, classifier, labels, notes)
+    if min_robust_accuracy is not None and dataset.y is None:
+        raise InputError(f"A gate needs real labels, and {dataset.source} is used without any.")
+    conditions = {"classes": _several(only), "snr": snr, "limit": limit, "seed": seed}
+    index = subject.choose_rows(dataset, classifier, rows, notes, **conditions)
+    encoding = subject.table_encoding(dataset, classifier, notes)
+    job = prepare(classifier, dataset, encoding, seed, batch_size, rows=index)
+    threat = threat.completed(classifier.bounds, dataset.column_names)
+    if threat.rules:
+        notes += diagnosis.breaches(threat.rules.book.breaches(dataset.x[index]))
+    columns = {"freeze": _several(freeze), "integer": _several(integer)}
+    plan = budgets.plan(dataset, job.encoding, threat, given, columns, notes)
+    aim, safe = (subject.class_number(c, dataset, job.network.classes) for c in (target, benign))
+    others, sample = tuple(map(wrap, _several(transfer))), dataset.take(index[:8])
+    work = Work(classifier, others, sample, job.encoding, chosen, aim, seed, job.size)
+    names = [other.source or f"model {k + 1}" for k, other in enumerate(others)]
+
+    settings: dict[str, Any] = {"bounds": plan.threat.bounds, "target": aim, "benign": safe}
+    settings |= {"label": label, **columns, **conditions, "batch_size": job.size}
+    settings |= {"bfloat16": job.bfloat16, "transfer": names, "threshold": classifier.threshold}
+    settings["rules"] = threat.rules and threat.rules.source
+    parts, series = shards(dataset.x, index, shard_rows), list(Series.all_of(chosen, plan))
+    store = Store()
+    if out is not None:
+        identity = _identity(work, plan, parts) | settings | {"command": command}
+        store = FolderStore(out, folder.plain(identity), overwrite)
+        # Examples are held twice at the end: as shards, and in their own files.
+        folder.check_room(out, 2 * len(series) * len(index) * sample.x[:1].nbytes - store.size())
+    context = Context(dataset, parts, plan, store, None, safe, names)
+    data_hash = _attack_all(context, work, workers, scheduler, progress)
 
     with contextlib.ExitStack() as stack:
-        scratch = stack.enter_context(folder.staged(Path(out), overwrite)) if out else None
-        classifier = wrap(model)
-        dataset = subject.open_data(data, classifier, label)
-        notes = list(dataset.notes)
-        dataset = subject.match_labels(dataset, classifier, labels, notes)
-        conditions = {"classes": _several(only), "snr": snr, "limit": limit, "seed": seed}
-        index = subject.choose_rows(dataset, classifier, rows, notes, **conditions)
-        encoding = subject.table_encoding(dataset, classifier, notes)
-        job = prepare(classifier, dataset, encoding, seed, batch_size, rows=index)
-        threat = dataclasses.replace(threat, bounds=threat.bounds or classifier.bounds)
-        columns = {"freeze": _several(freeze), "integer": _several(integer)}
-        given = {"eps": _several(eps), **in_db}
-        plan = budgets.plan(dataset, job.encoding, threat, given, columns, notes)
-        aim, safe = (
-            subject.class_number(c, dataset, job.network.classes) for c in (target, benign)
-        )
-
-        if scratch is not None:
-            row_bytes = dataset.x[index[:1]].nbytes
-            folder.check_room(scratch, len(chosen) * len(plan.budgets) * len(index) * row_bytes)
-        context = Context(job, dataset, index, plan, scratch, safe)
-        grid = list(_series(context, chosen))
-        for series in itertools.chain(*grid):
-            stack.callback(series.close)
-        data_hash = _attack_all(context, grid, aim, progress)
-        verdicts, entries = zip(*(s.finish() for s in itertools.chain(*grid)), strict=True)
-
-        clean = verdicts[0]
-        settings: dict[str, Any] = {
-            "bounds": plan.threat.bounds,
-            "target": aim,
-            "benign": safe,
-            "label": label,
-        }
-        settings |= {**columns, **conditions, "batch_size": job.size, "bfloat16": job.bfloat16}
+        stack.enter_context(store.removed_unless_interrupted())
+        if out is not None:
+            scratch = stack.enter_context(folder.staged(out, overwrite))
+            context = dataclasses.replace(context, folder=scratch)
+        verdicts, entries = zip(*(each.finish(context) for each in series), strict=True)
+        clean, flagged = verdicts[0], summary.warnings(job.network, verdicts)
+        for result, entry in list(zip(verdicts, entries, strict=True))[:: len(plan.budgets)]:
+            entry["curve"] = summary.curve(context, result) if len(plan.budgets) > 1 else None
         results = {
             "format": folder.FORMAT,
             "rows": len(index),
@@ -141,69 +170,106 @@ def evaluate(
             "classes": dataset.classes,
             "columns": plan.columns,
             "notes": notes,
-            "warnings": _warnings(context, verdicts),
-            "model": {"source": classifier.source, "sha256": weights_hash(job.network)},
+            "warnings": flagged,
+            "model": {"source": classifier.source, "sha256": work.own_hashes[0]},
             "data": {"source": dataset.source, "sha256": data_hash},
             "seed": seed,
             "settings": settings,
-            "versions": {"tfadv": tfadv.__version__}
-            | {name: importlib.import_module(name).__version__ for name in _LIBRARIES},
+            "command": command,
+            "versions": _versions(),
         }
-        results = folder.plain(results)
-        if scratch is not None:
-            tfadv.figures.draw_run(results, scratch)
+        if min_robust_accuracy is not None:
+            results["gate"] = summary.gate(min_robust_accuracy, verdicts, flagged)
+        if out is not None:
+            results["shown"] = summary.save_shown(context, series, verdicts)
+            tfadv.figures.redraw(folder.plain(results), scratch)
             folder.write_results(scratch, results)
-    return Evaluation(results, list(verdicts), Path(out) if out else None)
-
-
-_LIBRARIES = ("tensorflow", "keras", "numpy")
+    return Evaluation(folder.plain(results), list(verdicts), out)
 
 
 def _several(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
 
 
-def _series(context: Context, attacks: list[Attack]) -> Iterator[list[Series]]:
-    """For each attack, a series for each budget, each with a file name of its own."""
-    plan, uses = context.plan, collections.Counter[str]()
-    unit = plan.unit if plan.unit in ("psr", "pnr") else ""
+def _default_norm(attacks: Sequence[Method], in_db: bool) -> Any:
+    """The first norm that all the attacks work under; for a budget in dB, L2 comes first."""
+    if not attacks:
+        raise InputError("Expected at least one attack.")
+    order = ("l2", "linf", "l0") if in_db else ("linf", "l2", "l0")
+    return next((norm for norm in order if all(norm in a.norms for a in attacks)), order[0])
 
-    def name(attack: Attack, eps: float) -> str:
-        stem = f"{attack.name}-{plan.threat.norm}-{unit}{eps:g}"
-        uses[stem] += 1
-        return stem if uses[stem] == 1 else f"{stem}-{uses[stem]}"
 
-    for attack in attacks:
-        yield [Series(context, attack, eps, name(attack, eps)) for eps in plan.budgets]
+def _check_gate(least: float, budgets: dict[str, list[Any]], target: Any) -> None:
+    if not 0 <= least <= 1:
+        raise InputError(f"Expected a least robust accuracy from 0 to 1, received {least:g}.")
+    if sum(map(len, budgets.values())) != 1:
+        raise InputError("A gate needs exactly one budget, as --eps, --psr or --pnr.")
+    if target is not None:
+        raise InputError("A gate cannot have a target, which would leave other errors untried.")
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: importlib.import_module(name).__version__ for name in _LIBRARIES}
+    return {"tfadv": tfadv.__version__} | libraries
+
+
+def _identity(work: Work, plan: budgets.Plan, parts: list[NDArray[np.intp]]) -> dict[str, Any]:
+    """What a shard's verdicts depend on, beside its own rows and the settings."""
+
+    def digest(*values: Any) -> str:
+        return hashlib.sha256(repr(folder.plain(values)).encode()).hexdigest()
+
+    network, threat = work.job.network, plan.threat
+    # Other preprocessing, or another head, shows in the logits of fixed rows.
+    logits = network.numpy_logits(network.probe, work.size) if not network.random else np.zeros(1)
+    return {
+        "model": work.own_hashes,
+        "model or data": digest([f"{z:.2e}" for z in logits.max(axis=-1).ravel()], work.sample.y),
+        "rows": hashlib.sha256(np.concatenate(parts).tobytes()).hexdigest(),
+        "shard_rows": len(parts[0]),
+        "attacks": list(map(repr, work.attacks)),
+        "budgets": [threat.norm, plan.unit, plan.budgets],
+        "threat": digest(threat.mask, threat.scale, threat.integer, repr(threat.rules)),
+        "tfadv": tfadv.__version__,
+    }
 
 
 def _attack_all(
     context: Context,
-    grid: list[list[Series]],
-    aim: int | None,
+    work: Work,
+    workers: int | None,
+    scheduler: str | None,
     progress: Callable[[int, int], None],
 ) -> str:
-    """Read each shard once, and give it to every series. Returns the hash of rows and labels."""
-    job, data = context.job, context.data
-    targets = read_targets(aim, len(data), None, job)
-    rows_hash, labels_hash = hashlib.sha256(), hashlib.sha256()
-    done, total = 0, len(context.rows) * sum(map(len, grid))
-    for rows in shards(data.x, context.rows):
-        shard = read_shard(job, data, rows, targets)
-        rows_hash.update(shard.x.tobytes())
-        labels_hash.update(shard.y.tobytes() if data.y is not None else b"")
-        threats = context.plan.threats(data, rows, shard.x)
-        for row in grid:
-            results = job.sweep(shard, row[0].attack, threats)
-            for series, threat, result in zip(row, threats, results, strict=True):
-                shard = dataclasses.replace(shard, clean=result.clean_prediction)
-                series.add(shard, threat, result)
-                progress(done := done + len(rows), total)
+    """Read each shard once, and attack it unless it is finished. Returns the data's hash."""
+    data, store, count = context.data, context.store, len(work.attacks) * len(context.plan.budgets)
+    measured = select(data, context.rows, limit=_MEASURED_FRAMES, seed=work.seed)
+    rows_hash, labels_hash, done = hashlib.sha256(), hashlib.sha256(), 0
+
+    def advance(rows: int) -> None:
+        nonlocal done
+        progress(done := done + rows, count * sum(map(len, context.shards)))
+
+    def pieces() -> Iterator[tuple[tuple[int, str], Piece]]:
+        for number, rows in enumerate(context.shards):
+            own: Dataset = dataclasses.replace(data.take(rows), aside={})
+            check_finite(work.encoding, x := own.x[:], rows, data.source)
+            rows_hash.update(np.ascontiguousarray(x))
+            labels_hash.update(b"" if own.y is None else own.y.tobytes())
+            so_far = hashlib.sha256(rows_hash.digest() + labels_hash.digest()).hexdigest()
+            if store.has(number, so_far):
+                advance(count * len(rows))
+                continue
+            threats = context.plan.threats(data, rows, x)
+            yield (number, so_far), Piece(own, rows, threats, np.isin(rows, measured))
+
+    if workers is None and scheduler is None:
+        for tag, piece in pieces():
+            store.put(*tag, work(piece, lambda: advance(len(piece.index))))  # noqa: B023
+    else:
+        with cluster.connected(workers, scheduler) as client:
+            sent = dataclasses.replace(work, hashes=work.own_hashes)
+            for tag, arrays in cluster.spread(client, sent, pieces()):
+                store.put(*tag, arrays)
+                advance(count * len(context.shards[tag[0]]))
     return hashlib.sha256(rows_hash.digest() + labels_hash.digest()).hexdigest()
-
-
-def _warnings(context: Context, verdicts: Sequence[Verdicts]) -> list[str]:
-    worst = max(verdicts, key=lambda result: result.masked.sum())
-    if worst.masked.any() and worst.masked[worst.attacked].all():
-        raise InputError(str(diagnosis.masking(worst)))
-    return diagnosis.concerns(worst, context.job.network.classes)

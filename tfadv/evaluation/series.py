@@ -1,7 +1,9 @@
-"""One attack at one budget: gather its shards' results, save its examples and sum it up."""
+"""One attack at one budget: gather its shards, save its examples and sum it up."""
 
+import collections
+import contextlib
 import dataclasses
-import functools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,104 +11,131 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfadv import metrics, radio
-from tfadv.attacks import Attack
-from tfadv.data import Dataset, select, write_table
-from tfadv.engine.job import Job, Shard
-from tfadv.evaluation.budgets import Plan, noise_power
+from tfadv.data import Dataset, write_images, write_table
+from tfadv.evaluation.budgets import Plan
+from tfadv.evaluation.store import Store
+from tfadv.evaluation.work import Arrays
 from tfadv.folder import ExampleFile
-from tfadv.result import Result, Verdicts
-from tfadv.threat import Threat
-
-# SSIM and the simulated channel cost more than the attack, so they use a sample of the frames.
-_MEASURED_FRAMES = 128
+from tfadv.result import Verdicts
 
 
 @dataclasses.dataclass(frozen=True)
 class Context:
-    """What every series of a run shares."""
+    """What every series of a run shares. `targets` names the models that examples transfer to."""
 
-    job: Job
     data: Dataset
-    rows: NDArray[np.intp]
+    shards: list[NDArray[np.intp]]
     plan: Plan
+    store: Store
     folder: Path | None
     benign: int | None
+    targets: list[str]
 
-    @functools.cached_property
-    def measured_rows(self) -> NDArray[np.intp]:
-        return select(self.data, self.rows, limit=_MEASURED_FRAMES, seed=self.job.seed)
+    @property
+    def rows(self) -> NDArray[np.intp]:
+        return np.concatenate(self.shards)
+
+    def gathered(self, series: object) -> Arrays:
+        return _joined([self.store.get(n, series) for n in range(len(self.shards))])
 
 
+@dataclasses.dataclass(frozen=True)
 class Series:
-    def __init__(self, context: Context, attack: Attack, eps: float, name: str):
-        self.context, self.attack, self.eps = context, attack, eps
-        self.parts: list[Verdicts] = []
-        self.measures: list[dict[str, NDArray[Any]]] = []
-        self.path = context.folder and context.folder / "examples" / f"{name}.npz"
-        self.file = self.path and ExampleFile(self.path, len(context.rows))
+    number: int
+    attack: Any
+    eps: float
+    name: str  # The stem of its files.
 
-    def add(self, shard: Shard, threat: Threat, result: Result) -> None:
-        data, rows = self.context.data, shard.index
-        if self.path and self.file:
-            self.file.append(result.adversarial)
-            if data.columns is not None:
-                suffix = ".arff" if data.source.lower().endswith(".arff") else ".csv"
-                table = dataclasses.replace(data.take(rows), x=result.adversarial)
-                write_table(self.path.with_suffix(suffix), table, append=bool(self.parts))
-        self.parts.append(result.verdicts())
-        if not radio.is_frames(result.original):
-            return
-        fell = result.attacked & result.success & np.isin(rows, self.context.measured_rows)
-        if fell.any():
-            threat = threat.select(fell, len(rows), shard.x.ndim)
-            self.measures.append(self._radio(shard[fell], threat, result[fell]))
+    @classmethod
+    def all_of(cls, attacks: Sequence[Any], plan: Plan) -> Iterator["Series"]:
+        uses = collections.Counter[str]()
+        unit = plan.unit if plan.unit in ("psr", "pnr") else ""
+        for number, (attack, eps) in enumerate((a, e) for a in attacks for e in plan.budgets):
+            stem = f"{attack.name}-{plan.threat.norm}-{unit}{eps:g}"
+            uses[stem] += 1
+            yield cls(number, attack, eps, stem if uses[stem] == 1 else f"{stem}-{uses[stem]}")
 
-    def _radio(self, shard: Shard, threat: Threat, result: Result) -> dict[str, NDArray[Any]]:
-        # An example that stopped at its first success is as frail as can be. Against a channel,
-        # an attacker would spend the whole budget, as a single step does anyway.
-        job = dataclasses.replace(
-            self.context.job, early_stop=getattr(self.attack, "steps", 1) == 1
-        )
-        strongest = result if self.attack.minimises else job.attack(shard, self.attack, threat)
-        noise = noise_power(self.context.data, shard.index, shard.x)
-        kept = radio.survival(strongest, job.predict, noise, job.seed + len(self.parts))
-        return radio.measure(result) | {f"survives_{name}": rows for name, rows in kept.items()}
-
-    def close(self) -> None:
-        if self.file:
-            self.file.close()
-
-    def finish(self) -> tuple[Verdicts, dict[str, Any]]:
+    def finish(self, context: Context) -> tuple[Verdicts, dict[str, Any]]:
         """All rows' verdicts, and their entry in `results.json`."""
-        data, rows, plan = self.context.data, self.context.rows, self.context.plan
-        result = Verdicts.concatenate(self.parts)
-        snr = None if data.snr is None else data.snr[rows]
-        if self.file:
+        arrays = context.gathered(self.number) if context.folder is None else self._save(context)
+        result = _verdicts(arrays)
+        entry = self._entry(context, result)
+        if measures := {k.removeprefix("radio "): v for k, v in arrays.items() if "radio " in k}:
+            entry["radio"] = {"frames": len(measures["ssim"]), **radio.summarise(measures)}
+        if context.targets:
+            clean = context.gathered("clean")
+            entry["transfer"] = [
+                _transfer(name, result, clean[str(k)], arrays[f"transfer {k}"])
+                for k, name in enumerate(context.targets)
+            ]
+        return result, entry
+
+    def _save(self, context: Context) -> Arrays:
+        """Write the examples a shard at a time. Returns the other arrays."""
+        assert context.folder is not None
+        data, rows, parts = context.data, context.rows, list[Arrays]()
+        path = context.folder / "examples" / f"{self.name}.npz"
+        with contextlib.closing(ExampleFile(path, len(rows))) as file:
+            for number, own in enumerate(context.shards):
+                parts.append(context.store.get(number, self.number))
+                file.append(x := parts[-1].pop("x"))
+                if data.columns is not None:
+                    suffix = ".arff" if data.source.lower().endswith(".arff") else ".csv"
+                    table = dataclasses.replace(data.take(own), x=x)
+                    write_table(path.with_suffix(suffix), table, append=bool(number))
+                if data.files is not None:
+                    write_images(path.with_suffix(""), data.files[own], x)
+            arrays, snr = _joined(parts), None if data.snr is None else data.snr[rows]
             rate = None if snr is None else data.samples_per_symbol
             about = {"row": rows, "classes": data.classes, "snr": snr, "samples_per_symbol": rate}
-            self.file.finish({**result.arrays(), **about})
+            file.finish({**_verdicts(arrays).arrays(), **about})
+        return arrays
+
+    def _entry(self, context: Context, result: Verdicts) -> dict[str, Any]:
+        data, fell = context.data, result.attacked & result.success
         by_class = metrics.by_group(result, result.y)
         entry = {
             "attack": self.attack.name,
-            "norm": plan.threat.norm,
+            "norm": context.plan.threat.norm,
             "eps": self.eps,
             "robust_accuracy": result.robust_accuracy,
             "robust_accuracy_interval": metrics.interval(result.robust),
             "balanced_robust_accuracy": metrics.balanced_accuracy(result.y, result.robust),
             "success_rate": result.success_rate,
-            "median_distance": metrics.median(result.distance[result.attacked & result.success]),
+            "median_distance": metrics.median(result.distance[fell]),
             "masked_rows": result.masked.sum(),
             "seconds": result.seconds,
             "seconds_per_row": result.seconds / len(result),
             "settings": dataclasses.asdict(self.attack),
-            "examples": self.path and f"examples/{self.path.name}",
+            "examples": context.folder and f"examples/{self.name}.npz",
             "by_class": {data.classes[k] if data.classes else k: v for k, v in by_class.items()},
         }
-        if snr is not None:
-            entry["by_snr"] = {f"{k:g}": v for k, v in metrics.by_group(result, snr).items()}
-        if self.context.benign is not None:
-            entry["taken_for_benign"] = metrics.evasion(result, self.context.benign)
-        if self.measures:
-            joined = {n: np.concatenate([m[n] for m in self.measures]) for n in self.measures[0]}
-            entry["radio"] = {"frames": len(joined["ssim"]), **radio.summarise(joined)}
-        return result, entry
+        if data.snr is not None:
+            by_snr = metrics.by_group(result, data.snr[context.rows])
+            entry["by_snr"] = {f"{k:g}": v for k, v in by_snr.items()}
+        if context.benign is not None:
+            entry["taken_for_benign"] = metrics.evasion(result, context.benign)
+        if result.found_by is not None:
+            entry["found_by"] = collections.Counter(result.found_by[fell].tolist())
+        return entry
+
+
+def _joined(parts: list[Arrays]) -> Arrays:
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {name: np.concatenate([part[name] for part in parts if name in part]) for name in names}
+
+
+def _verdicts(arrays: Arrays) -> Verdicts:
+    fields: dict[str, Any] = {f.name: arrays.get(f.name) for f in dataclasses.fields(Verdicts)}
+    return Verdicts(**fields | {"seconds": float(arrays["seconds"].sum())})
+
+
+def _transfer(name: str, source: Verdicts, clean: Any, prediction: Any) -> dict[str, Any]:
+    result = source.judged(clean, prediction)
+    return {
+        "target": name,
+        "clean_accuracy": result.clean_accuracy,
+        "robust_accuracy": result.robust_accuracy,
+        "success_rate": result.success_rate,
+        "success_rate_interval": metrics.interval(result.success[result.attacked]),
+    }

@@ -1,6 +1,7 @@
 """Bring a model and a data set together: labels, columns and the rows to score."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,19 @@ from tfadv.encoding import TableEncoding
 from tfadv.errors import InputError, listed
 
 
-def open_data(data: Any, classifier: Classifier, label: str | None) -> Dataset:
+def open_data(
+    data: Any, classifier: Classifier, label: str | None, image_size: Sequence[int] | None
+) -> Dataset:
     paths = data if isinstance(data, list) else [data]
     if not all(isinstance(path, str | Path) for path in paths):
         return from_objects(data)
     sizes = [size for size in classifier.input_shape or () if size and size > 2]
-    return load(paths, label=label, frame=max(sizes, default=1024))
+    shape = classifier.input_shape
+    if image_size is not None:
+        if len(image_size) != 2 or not 0 < min(image_size) <= max(image_size) <= 4096:
+            raise InputError(f"Expected an image size of two sides up to 4096: {image_size}.")
+        shape = (*image_size, shape[-1] if shape else 3)
+    return load(paths, label=label, frame=max(sizes, default=1024), image_shape=shape)
 
 
 def match_labels(data: Dataset, classifier: Classifier, use: bool, notes: list[str]) -> Dataset:

@@ -1,19 +1,20 @@
-"""Tables and figures, made from results alone."""
+"""Tables, figures and pages, made from saved results alone."""
 
-import importlib
 from pathlib import Path
 from typing import Any
 
-from tfadv.figures.run import draw_run
+from tfadv.figures import deception, gc_bim, pe_rtom, run
 from tfadv.figures.sheets import sheet
 from tfadv.figures.style import COLOURS, drawn, percent
-from tfadv.figures.tables import markdown, write_tables
+from tfadv.figures.tables import markdown
 
-__all__ = ["COLOURS", "draw_run", "drawn", "markdown", "percent", "redraw", "sheet"]
+__all__ = ["COLOURS", "drawn", "markdown", "percent", "redraw", "sheet"]
+
+# Each kind of folder, by a key that only its results have.
+_KINDS = {"unit": run, "models": gc_bim, "methods": pe_rtom, "fgsm_by_budget": deception}
 
 
-def redraw(results: dict[str, Any], folder: Path) -> str:
-    """Write a study's tables and figures. Returns the tables as Markdown."""
-    kind = importlib.import_module(f"tfadv.figures.{results['study'].replace('-', '_')}")
-    kind.draw(results, folder)
-    return write_tables(folder, kind.tables(results))
+def redraw(results: dict[str, Any], folder: Path, out: Path | None = None) -> str:
+    """Write the page, tables and figures of the run or study in `folder`. Returns the Markdown."""
+    (kind,) = (module for key, module in _KINDS.items() if key in results)
+    return kind.page(results, folder, out or folder).write(out or folder)

@@ -6,11 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from tfadv.figures.page import Page
 from tfadv.figures.style import drawn
 from tfadv.figures.tables import Table, share
 
 
-def tables(study: dict[str, Any]) -> list[Table | str]:
+def page(study: dict[str, Any], source: Path, out: Path) -> Page:
+    _draw(study, source, out)
+    lead, *blocks = _tables(study)
+    figures = [out / "examples.png", out / "perlin.png"]
+    return Page("PE&RTOM", lead, {"Results": blocks, "Examples": figures}, study)
+
+
+def _tables(study: dict[str, Any]) -> list[Any]:
     def points(mean: float, margin: float | None, sign: str = "") -> str:
         return f"{100 * mean:{sign}.1f}" + ("" if margin is None else f" ± {100 * margin:.1f}")
 
@@ -44,15 +52,15 @@ def tables(study: dict[str, Any]) -> list[Table | str]:
     ]
 
 
-def draw(study: dict[str, Any], folder: Path) -> None:
-    with np.load(folder / "pictures.npz") as saved:
+def _draw(study: dict[str, Any], source: Path, out: Path) -> None:
+    with np.load(source / "pictures.npz") as saved:
         noise, pictures = saved["noise"], saved["pictures"]
-    with drawn(folder / "perlin.png", 1, 1, (3.4, 3.6)) as ((axes,),):
+    with drawn(out / "perlin.png", 1, 1, (3.4, 3.6)) as ((axes,),):
         axes.imshow(noise, cmap="gray")
         axes.set_title("Perlin noise: 4 octaves, texture size 10")
         axes.set_axis_off()
     rows, columns = pictures.shape[:2]
-    with drawn(folder / "examples.png", rows, columns, (2 * columns, 2.3 * rows + 0.4)) as grid:
+    with drawn(out / "examples.png", rows, columns, (2 * columns, 2.3 * rows + 0.4)) as grid:
         for axes, picture in zip(grid.flat, pictures.reshape(-1, *pictures.shape[2:]), strict=True):
             axes.imshow(picture)
             axes.set_axis_off()

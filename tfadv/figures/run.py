@@ -4,6 +4,9 @@ import itertools
 from pathlib import Path
 from typing import Any
 
+from tfadv.figures import examples, run_tables
+from tfadv.figures.page import Page
+from tfadv.figures.run_tables import NORMS, Run, by_attack
 from tfadv.figures.style import drawn, percent
 
 _UNITS = {
@@ -14,46 +17,74 @@ _UNITS = {
 }
 
 
-def draw_run(results: dict[str, Any], folder: Path) -> None:
-    _accuracy(results, folder / "accuracy.png")
-    if len(results["attacks"][0].get("by_snr", ())) > 1:
-        _by_snr(results, folder / "accuracy-by-snr.png")
+def page(run: Run, source: Path, out: Path) -> Page:
+    tables = {table.name: table for table in run_tables.tables(run)}
+    curves = [(entries[0]["attack"], entries) for entries in by_attack(run)]
+    accuracy(run, curves, out / "accuracy.png", f"{run['rows']:,} rows, with 95% intervals")
+    by_snr = len(run["attacks"][0].get("by_snr", ())) > 1
+    if by_snr:
+        _by_snr(run, out / "accuracy-by-snr.png")
+    changes = examples.show(run, source, out)
+    drawing = [examples.caption(run) + ".", out / "examples.png"] if run.get("shown") else []
+    return Page(
+        f"{run['model']['source'] or 'A model'} on {run['data']['source']}",
+        run_tables.verdict(run),
+        {
+            "Accuracy against budget": [out / "accuracy.png"],
+            "Attacks": [tables.get(name) for name in ("attacks", "transfer", "channel", "columns")],
+            "By class": [tables["by-class"]],
+            "By SNR": [out / "accuracy-by-snr.png", tables["by-snr"]] if by_snr else [],
+            "Warnings": run["warnings"],
+            "Examples": [changes] if changes else drawing,
+            "Notes": run["notes"],
+        },
+        run,
+    )
 
 
-def _curves(results: dict[str, Any]) -> list[list[dict[str, Any]]]:
-    """Each attack's entries, in order of budget."""
-    groups = itertools.groupby(results["attacks"], lambda e: (e["attack"], e["settings"]))
-    return [list(entries) for _, entries in groups]
+def axis_label(run: Run) -> str:
+    norm = run["attacks"][0]["norm"]
+    return "values changed" if norm == "l0" else _UNITS[run["unit"]].format(norm=NORMS[norm])
 
 
-def _measure(results: dict[str, Any]) -> str:
-    return "accuracy" if results["labelled"] else "agreement with the clean prediction"
-
-
-def _accuracy(results: dict[str, Any], path: Path) -> None:
-    curves = _curves(results)
-    budgets = [entry["eps"] for entry in curves[0]]
-    with drawn(path, 1, 1, (6, 3.6)) as ((axes,),):
-        axes.axhline(results["clean_accuracy"], color="grey", linestyle="--", label="clean")
-        for entries, marker in zip(curves, itertools.cycle("os^Dv"), strict=False):
-            eps, accuracy = ([e[key] for e in entries] for key in ("eps", "robust_accuracy"))
-            (line,) = axes.plot(eps, accuracy, marker=marker, label=entries[0]["attack"])
+def accuracy(
+    run: Run, curves: list[tuple[str, Any]], path: Path, title: str, clean: bool = True
+) -> None:
+    """Named lists of entries against their budgets, in the units of `run`."""
+    budgets = sorted({entry["eps"] for _, entries in curves for entry in entries})
+    with drawn(path, 1, 1, (7, 3.6)) as ((axes,),):
+        if clean:
+            axes.axhline(run["clean_accuracy"], color="grey", linestyle="--", label="clean")
+        if run["unit"] in ("data", "scale") and min(budgets) > 0:
+            axes.set_xscale("log")
+        wholes = []
+        for (name, entries), marker in zip(curves, itertools.cycle("os^Dv"), strict=False):
+            eps, robust = ([e[key] for e in entries] for key in ("eps", "robust_accuracy"))
+            whole = entries[0].get("curve")
+            (line,) = axes.plot(eps, robust, marker + "-" * (not whole), label=f" {name}")
             low, high = zip(*(e["robust_accuracy_interval"] for e in entries), strict=True)
             axes.vlines(eps, low, high, color=line.get_color(), alpha=0.5)
-        if results["unit"] in ("data", "scale") and min(budgets) > 0:
-            axes.set_xscale("log")
-        axes.set_xticks(budgets, [f"{eps:.3g}" for eps in budgets])
+            wholes += [(whole, line.get_color())] * bool(whole)
+        axes.set_xlim(axes.get_xlim())
+        for whole, colour in wholes:
+            axes.step(whole["eps"], whole["robust_accuracy"], where="post", color=colour)
+        if len(budgets) <= 8:
+            axes.set_xticks(budgets, [f"{eps:.3g}" for eps in budgets])
+        else:
+            axes.xaxis.set_major_formatter("{x:.3g}")
         axes.minorticks_off()
-        norm = {"linf": "L∞", "l2": "L2", "l0": "L0"}[curves[0][0]["norm"]]
-        axes.set(xlabel=_UNITS[results["unit"]].format(norm=norm), ylabel=_measure(results))
-        axes.set(ylim=(-0.02, 1.02), title=f"{results['rows']:,} rows, with 95% intervals")
+        axes.set(xlabel=axis_label(run), ylabel=_measure(run), ylim=(-0.02, 1.02), title=title)
         percent(axes.yaxis)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _by_snr(results: dict[str, Any], path: Path) -> None:
-    curves = _curves(results)
-    size = (1.5 + 3.2 * len(curves), 3.2)
+def _measure(run: Run) -> str:
+    return "accuracy" if run["labelled"] else "agreement with the clean prediction"
+
+
+def _by_snr(run: Run, path: Path) -> None:
+    curves = by_attack(run)
+    size = (max(1.5 + 3.2 * len(curves), 7), 3.2)
     with drawn(path, 1, len(curves), size, sharey=True) as (panels,):
         for axes, entries in zip(panels, curves, strict=True):
             snr = list(map(float, entries[0]["by_snr"]))
@@ -63,6 +94,6 @@ def _by_snr(results: dict[str, Any], path: Path) -> None:
                 robust = [group["robust_accuracy"] for group in entry["by_snr"].values()]
                 axes.plot(snr, robust, marker=".", label=f"budget {entry['eps']:.3g}")
             axes.set(title=entries[0]["attack"], xlabel="SNR (dB)", ylim=(-0.02, 1.02))
-        panels[0].set_ylabel(_measure(results))
+        panels[0].set_ylabel(_measure(run))
         percent(panels[0].yaxis)
         panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -1,6 +1,7 @@
 """One look for every figure: colour-blind-safe, and free of pyplot's global state."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,11 +27,15 @@ _STYLE: Any = {
 def drawn(
     path: str | Path, rows: int, columns: int, size: tuple[float, float], **grid: Any
 ) -> Iterator[Any]:
-    """A 2-D array of axes, saved to `path` when the block ends."""
+    """A 2-D array of axes, saved to `path` and as a PDF beside it when the block ends."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure(size, dpi=130, layout="constrained")
         yield figure.subplots(rows, columns, squeeze=False, **grid)
-        figure.savefig(path)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # A name may be in any script.
+            figure.savefig(path)
+            figure.set_layout_engine("none")  # It is laid out already.
+            figure.savefig(Path(path).with_suffix(".pdf"), metadata={"CreationDate": None})
 
 
 def percent(axis: Any) -> None:

@@ -32,7 +32,7 @@ def write_tables(folder: Path, parts: Sequence[Table | str]) -> str:
         if isinstance(part, str):
             blocks.append(_as_markdown(part))
             continue
-        blocks += [_as_markdown(part.caption), markdown(part.headings, part.rows)]
+        blocks += [_as_markdown(part.caption) + ":", markdown(part.headings, part.rows)]
         (folder / "tables").mkdir(exist_ok=True)
         write_csv(folder / "tables" / f"{part.name}.csv", part.headings, part.rows)
         (folder / "tables" / f"{part.name}.tex").write_text(latex(part), encoding="utf-8")

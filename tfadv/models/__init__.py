@@ -12,7 +12,7 @@ from tfadv.card import Split
 from tfadv.errors import InputError, listed
 from tfadv.models.imagenet import ENTRIES, Named
 from tfadv.models.inception import inception_v4
-from tfadv.models.lenet import lenet5
+from tfadv.models.lenet import deep_flow_net, lenet5
 from tfadv.models.radio import radio_cnn, radio_resnet
 from tfadv.models.resnet import resnet
 
@@ -24,6 +24,7 @@ __all__ = [
     "RADIO_CNN",
     "RADIO_RESNET",
     "Split",
+    "deep_flow_net",
     "inception_v4",
     "lenet5",
     "pretrained",

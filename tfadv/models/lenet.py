@@ -1,4 +1,4 @@
-"""The flow classifier of the deception-traffic paper."""
+"""The flow classifiers of the deception-traffic paper."""
 
 import keras
 from keras import layers
@@ -15,3 +15,17 @@ def lenet5(classes: int = 12, side: int = 16) -> keras.Model:
         x = layers.MaxPooling2D(2, padding="same")(x)
     x = layers.Dense(128, activation="relu")(layers.Flatten()(x))
     return keras.Model(images, layers.Dense(classes, activation="softmax")(x), name="lenet5")
+
+
+def deep_flow_net(classes: int = 12, side: int = 16) -> keras.Model:
+    """A deeper model, as in the paper's future work: four convolutions and two dense layers."""
+    images = x = keras.Input((side, side, 1), name="flows")
+    for filters in (16, 32):
+        for _ in range(2):
+            x = layers.Conv2D(filters, 3, padding="same", use_bias=False)(x)
+            x = layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x))
+        x = layers.MaxPooling2D(2, padding="same")(x)
+    x = layers.Flatten()(x)
+    for _ in range(2):
+        x = layers.Dense(128, activation="relu")(x)
+    return keras.Model(images, layers.Dense(classes, activation="softmax")(x), name="deep_flow_net")

@@ -1,0 +1,146 @@
+"""Auto-PGD, which sets its own step, and its form for tables with rules."""
+
+import dataclasses
+import math
+from typing import ClassVar, Literal
+
+import tensorflow as tf
+
+from tfadv.attacks import parts
+from tfadv.attacks.base import Attack, Seen, State, Task, log_odds, split
+from tfadv.region import choose, flatten
+from tfadv.rules.repair import penalty
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class APGD(Attack):
+    """Auto-PGD (Croce and Hein 2020).
+
+    The step starts at twice the budget, and each move blends 0.75 of it with 0.25 of the last.
+    At checkpoints, if under 75% of the steps gained, it halves and goes back to the best point.
+
+    Args:
+        steps: The most gradients that a row takes from each start.
+        restarts: How many starts a row gets while it still stands.
+        loss: "ce" climbs the log-odds. "dlr" aims each start at the next likeliest class, by the
+            difference-of-logits ratio, or by the plain difference below four classes.
+    """
+
+    dynamic: ClassVar[tuple[str, ...]] = ("steps",)
+
+    steps: int = 100
+    restarts: int = 1
+    loss: Literal["ce", "dlr"] = "ce"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(self.loss in ("ce", "dlr"), "the loss ce or dlr")
+
+    def start(self, task: Task) -> tf.Tensor:
+        return parts.random_start(task)
+
+    def init(self, task: Task) -> State:
+        delta, zero = task.region.project(self.start(task)), tf.zeros_like(task.region.limits.eps)
+        period = zero + self._share(0.22)
+        state = dict.fromkeys(("delta", "previous", "best_delta"), delta)
+        state |= dict.fromkeys(("value", "best", "best_before"), zero - math.inf)
+        state |= {
+            "best_gradient": task.zeros(),
+            "rate": zero + 2,
+            "gains": zero,
+            "halved": zero == 0,
+        }
+        state |= {"period": period, "checkpoint": period}
+        if self.loss == "dlr" and not task.targeted:
+            _, others = split(task.logits(task.region.limits.origin), task.label)
+            rivals = tf.math.top_k(others, min(others.shape[1] - 1, 64)).indices
+            state["rival"] = tf.gather(rivals, task.restart % rivals.shape[1], batch_dims=1)
+        return state
+
+    def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
+        if self.loss == "ce":
+            return log_odds(logits, task.label) * (1 if task.targeted else -1)
+        if task.targeted:
+            lead = task.margin(logits)
+        else:
+            lead = split(logits, state["rival"])[0] - split(logits, task.label)[0]
+        if logits.shape[1] < 4:
+            return lead
+        ranks = tf.one_hot(tf.math.top_k(logits, 4).indices, logits.shape[1])
+        top = tf.reduce_sum(ranks * logits[:, None], axis=2)
+        spread = top[:, 0] - (top[:, 2] + top[:, 3]) / 2
+        # Dividing by the spread twice over would underflow for tiny logits.
+        size = tf.stop_gradient(tf.where(spread > 0, spread, 1.0))
+        return (lead / size) / tf.where(spread > 0, spread / size, 1.0)
+
+    def ascent(self, state: State, seen: Seen, task: Task) -> tf.Tensor:
+        return seen.gradient
+
+    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+        region, value, better = task.region, seen.objective, seen.objective > state["best"]
+        delta, gradient = state["delta"], self.ascent(state, seen, task)
+        state = {
+            **state,
+            "value": value,
+            "gains": state["gains"] + tf.cast(value > state["value"], tf.float32),
+            "best": tf.where(better, value, state["best"]),
+            "best_delta": choose(better, delta, state["best_delta"]),
+            "best_gradient": choose(better, gradient, state["best_gradient"]),
+        }
+        state, back = self._checkpoint(state, tf.cast(seen.step + 1, tf.float32))
+        delta = choose(back, state["best_delta"], delta)
+        gradient = choose(back, state["best_gradient"], gradient)
+
+        stride = region.per_row(state["rate"]) * region.eps
+        aim = region.project(delta + stride * region.steepest(gradient))
+        blended = region.project(delta + 0.75 * (aim - delta) + 0.25 * (delta - state["previous"]))
+        moved = choose(seen.step == 0, aim, blended)
+        return {**state, "delta": moved, "previous": delta}, seen.step + 1 >= self.steps
+
+    def _checkpoint(self, state: State, taken: tf.Tensor) -> tuple[State, tf.Tensor]:
+        """The state after any checkpoint, and which rows halve their step."""
+        due = taken >= state["checkpoint"]
+        stalled = ~state["halved"] & (state["best"] <= state["best_before"])
+        back = due & ((state["gains"] < 0.75 * state["period"]) | stalled)
+        period = tf.maximum(state["period"] - self._share(0.03), self._share(0.06))
+        checked = {
+            "rate": tf.where(back, state["rate"] / 2, state["rate"]),
+            "halved": back,
+            "best_before": state["best"],
+            "gains": tf.zeros_like(period),
+            "period": period,
+            "checkpoint": taken + period,
+        }
+        return state | {
+            name: tf.where(due, new, state[name]) for name, new in checked.items()
+        }, back
+
+    def _share(self, share: float) -> tf.Tensor:
+        return tf.maximum(tf.floor(share * tf.cast(self.steps, tf.float32)), 1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CAPGD(APGD):
+    """Constrained APGD (Simonetto, Ghamizi and Cordy 2024), for a threat with rules.
+
+    The first start is the row itself, and later ones are random. Each step also descends a penalty
+    on the broken relations, scaled to the gradient's mean size. Every point that the model sees
+    is repaired first, as in all attacks under rules.
+    """
+
+    restarts: int = 2
+
+    def start(self, task: Task) -> tf.Tensor:
+        return choose(task.restart == 0, task.zeros(), parts.random_start(task))
+
+    def ascent(self, state: State, seen: Seen, task: Task) -> tf.Tensor:
+        region, delta = task.region, state["delta"]
+        if region.book is None or not region.book.relations:
+            return seen.gradient
+        with tf.GradientTape() as tape:
+            tape.watch(delta)
+            breach = penalty(region.book, region.values(delta))
+        push = region.movable(tape.gradient(breach, delta))
+        push = region.relative(tf.where(tf.math.is_finite(push), push, 0.0))
+        weight = tf.reduce_mean(abs(flatten(seen.gradient)), axis=1)
+        return seen.gradient - region.per_row(weight) * push

@@ -1,0 +1,133 @@
+"""Two attacks that shrink a radius while they succeed, and grow it while they fail.
+
+Their authors' steps assume data in [0, 1]. Here the first radius is the row's linearised distance
+to the boundary, and the step follows the radius, so the data may have any scale.
+"""
+
+import dataclasses
+import math
+from typing import ClassVar
+
+import tensorflow as tf
+
+from tfadv.attacks.base import Attack, Seen, State, Task, log_odds
+from tfadv.attacks.schedules import cosine
+from tfadv.region import length
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DDN(Attack):
+    """Decoupled direction and norm (Rony et al. 2019).
+
+    A gradient step sets the direction. The norm is then set to a radius that is multiplied by
+    1 - `gamma` after a success, and by 1 + `gamma` after a failure.
+
+    Args:
+        steps: How many gradients a row takes.
+        gamma: The radius's rate of change.
+        step_size: The first step, which falls along a cosine to a hundredth of itself.
+    """
+
+    norms: ClassVar[tuple[str, ...]] = ("l2",)
+    minimises: ClassVar[bool] = True
+
+    steps: int = 100
+    gamma: float = 0.05
+    step_size: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(0 < self.gamma < 1, "a gamma between 0 and 1")
+
+    def init(self, task: Task) -> State:
+        return _unstarted(task)
+
+    def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
+        return log_odds(logits, task.label) * (1 if task.targeted else -1)
+
+    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+        region, delta = task.region, state["delta"]
+        gradient, best = region.unblocked(seen.gradient, delta), _best(state, seen, task)
+        radius = state["radius"] * tf.where(seen.fooled, 1 - self.gamma, 1 + self.gamma)
+        radius = tf.where(best < math.inf, radius, _outwards(state, seen, gradient, task))
+        first = radius if self.step_size is None else self.step_size + 0 * radius
+        stride = first * cosine(1, 0.01, seen.step, self.steps)
+        direction = region.unit(delta + region.per_row(stride) * region.unit(gradient))
+        moved = region.clip(region.per_row(radius) * direction)
+        return {"delta": moved, "radius": radius, "best": best}, seen.step + 1 >= self.steps
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FMN(Attack):
+    """The fast minimum-norm attack (Pintor et al. 2021), under L∞, L2 or L0.
+
+    It climbs the margin, and projects onto a ball whose radius changes at a rate that falls along
+    a cosine from `gamma` to 0.001.
+
+    Args:
+        steps: How many gradients a row takes.
+        gamma: The radius's first rate of change.
+        step_size: The first step's Euclidean length, which falls to a hundredth of itself.
+    """
+
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l0")
+    minimises: ClassVar[bool] = True
+
+    steps: int = 100
+    gamma: float = 0.05
+    step_size: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(0 < self.gamma < 1, "a gamma between 0 and 1")
+
+    def init(self, task: Task) -> State:
+        return _unstarted(task)
+
+    def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
+        return task.margin(logits)
+
+    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+        region, delta, was = task.region, state["delta"], state["radius"]
+        gradient, best = region.unblocked(seen.gradient, delta), _best(state, seen, task)
+        change = was * cosine(self.gamma, 0.001, seen.step, self.steps)
+        if region.norm == "l0":
+            change = tf.maximum(tf.floor(change), 1)
+            start = was + tf.maximum(tf.floor(0.3 * was), 1)
+        else:
+            start = _outwards(state, seen, gradient, task)
+        radius = tf.where(seen.fooled, tf.minimum(was - change, best), was + change)
+        radius = tf.where(best < math.inf, radius, start)
+        first = self._reach(radius, task) if self.step_size is None else self.step_size + 0 * radius
+        stride = region.per_row(first * cosine(1, 0.01, seen.step, self.steps))
+        moved = region.at_budget(radius).project(delta + stride * region.unit(gradient))
+        return {"delta": moved, "radius": radius, "best": best}, seen.step + 1 >= self.steps
+
+    def _reach(self, radius: tf.Tensor, task: Task) -> tf.Tensor:
+        """The first step's default length: about the farthest that the ball reaches."""
+        region = task.region
+        if region.norm == "l2":
+            return radius
+        span = region.span()
+        return radius * length(tf.sign(span)) if region.norm == "linf" else length(span) / 4
+
+
+def _unstarted(task: Task) -> State:
+    zero = tf.zeros_like(task.region.limits.eps)
+    return {"delta": task.zeros(), "radius": zero, "best": zero + math.inf}
+
+
+def _best(state: State, seen: Seen, task: Task) -> tf.Tensor:
+    size = task.region.size(state["delta"])
+    return tf.where(seen.fooled, tf.minimum(size, state["best"]), state["best"])
+
+
+def _outwards(state: State, seen: Seen, gradient: tf.Tensor, task: Task) -> tf.Tensor:
+    """The radius for a row that has not yet fallen: on to the linearised boundary."""
+    region, was = task.region, state["radius"]
+    slope = region.dot(gradient, region.steepest(gradient))
+    short = tf.nn.relu(2 * seen.noise - task.margin(seen.logits))
+    # A flat spot puts that boundary absurdly far, so the radius at most doubles.
+    span = region.size(region.span())
+    gap = tf.minimum(tf.math.divide_no_nan(short, slope), tf.where(was > 0, was, span / 20))
+    return tf.minimum(tf.maximum(was + gap, 1.05 * was), 1e3 * span)

@@ -1,0 +1,62 @@
+"""σ-zero: the fewest changed values, through a smooth stand-in for their count."""
+
+import dataclasses
+import math
+from typing import ClassVar
+
+import tensorflow as tf
+
+from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.attacks.schedules import adam, cosine
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SigmaZero(Attack):
+    """σ-zero (Cinà et al. 2025). Changes `d` are shares of each value's range.
+
+    Adam, at a rate that falls from 1 to 0.1, descends `max(-margin, 0) + mean(d² / (d² + sigma))`.
+    Changes under a threshold go back to 0. It starts at `threshold`, rises after a success and
+    falls after a failure, by a hundredth of the rate.
+    """
+
+    norms: ClassVar[tuple[str, ...]] = ("l0",)
+    minimises: ClassVar[bool] = True
+    dynamic: ClassVar[tuple[str, ...]] = ("steps",)
+
+    steps: int = 1000
+    sigma: float = 0.001
+    threshold: float = 0.3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(
+            self.sigma > 0 and 0 <= self.threshold <= 1, "sigma > 0, a threshold in [0, 1]"
+        )
+
+    def init(self, task: Task) -> State:
+        threshold = tf.zeros_like(task.region.limits.eps) + self.threshold
+        return {**dict.fromkeys(("delta", "mean", "square"), task.zeros()), "threshold": threshold}
+
+    def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
+        return task.margin(logits)
+
+    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+        region, span = task.region, task.region.span()
+        d = tf.math.divide_no_nan(state["delta"], span)
+        count = 2 * self.sigma * d / (d**2 + self.sigma) ** 2 / math.prod(region.shape)
+        # The margin is measured in the largest logit, so that the model's scale does not matter.
+        peak = tf.reduce_max(abs(seen.logits), axis=1)
+        pull = tf.where(seen.fooled, 0.0, tf.math.divide_no_nan(_TYPICAL_LOGIT, peak))
+        gradient = region.relative(count - region.per_row(pull) * seen.gradient * span)
+        moments, direction = adam(
+            state, gradient, region.per_row(tf.cast(seen.step + 1, "float32"))
+        )
+        rate = cosine(1, 0.1, seen.step, self.steps)
+        delta = region.clip((d - region.per_row(rate) * direction) * span)
+        threshold = state["threshold"] + tf.where(seen.fooled, 0.01, -0.01) * rate
+        threshold = tf.clip_by_value(threshold, 0, 1)
+        delta = tf.where(abs(delta) < region.per_row(threshold) * span, 0.0, delta)
+        return {**moments, "delta": delta, "threshold": threshold}, seen.step + 1 >= self.steps
+
+
+_TYPICAL_LOGIT = 10.0

@@ -1,0 +1,168 @@
+"""Rules worked out for one table: what they allow each row, and which rows break them."""
+
+import functools
+import graphlib
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tfadv.arrays import module_of
+from tfadv.data.labels import positions
+from tfadv.errors import InputError
+from tfadv.rules.relations import Relation, parse
+
+if TYPE_CHECKING:
+    from tfadv.rules.rules import Rules
+
+
+class Rulebook:
+    """`rules` by column number. It refuses rules that contradict each other."""
+
+    def __init__(self, rules: "Rules", names: Sequence[str]):
+        self.names, self.absent, self.source = names, rules.absent, rules.source
+
+        def numbers(key: str, named: Sequence[str]) -> list[int]:
+            return positions(named, names, f"{key} of {self.source}", "columns").tolist()
+
+        self.frozen, self.integer, self.rising = (
+            np.isin(np.arange(len(names)), numbers(key, getattr(rules, key)))
+            for key in ("frozen", "integer", "increase_only")
+        )
+        for i in np.flatnonzero(self.frozen & self.rising):
+            self._refuse(f"{names[i]!r} is frozen", "it is increase-only")
+        self.low, self.high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+        self._why: dict[tuple[int, bool], str] = {}
+        for name, (low, high) in rules.ranges:
+            self._narrow(*numbers("ranges", [name]), low, high, f"{name} in [{low:g}, {high:g}]")
+        self.groups = [numbers("one_hot", group) for group in rules.one_hot]
+        self._add_groups()
+        relations = [r for text in rules.relations for r in parse(text, names, self.source)]
+        self.relations = self._in_order([r for r in relations if not self._as_range(r)])
+        self._check_chains()
+
+    def checks(self, rows: Any) -> Iterator[tuple[str, list[int], Any]]:
+        """Each rule on a row's values: its text, its columns, and the rows that keep to it."""
+        xp, table = module_of(rows), {i: rows[:, i] for i in range(len(self.names))}
+        for i in np.flatnonzero(self.integer):
+            yield f"{self.names[i]} is whole", [i], table[i] == xp.floor(table[i])
+        for (i, upper), text in self._why.items():
+            yield text, [i], table[i] <= self.high[i] if upper else table[i] >= self.low[i]
+        for group in self.groups:
+            names = ", ".join(self.names[i] for i in group)
+            yield f"one of {names}", group, sum(table[i] for i in group) == 1
+        for relation in self.relations:
+            with np.errstate(all="ignore"):
+                holds = relation.holds(table)
+            yield relation.text, relation.columns, holds
+
+    def breaches(self, rows: ArrayLike) -> dict[str, NDArray[np.bool_]]:
+        """For each rule that some row breaks, those rows. A rule on an absent cell is waived."""
+        rows, found = self._blanked(np.asarray(rows, float)), dict[str, Any]()
+        for text, columns, holds in self.checks(rows):
+            broken = ~holds & ~np.isnan(rows[:, columns]).any(axis=1)
+            if broken.any():
+                found[text] = broken | found.get(text, False)
+        return found
+
+    def allowed(self, rows: Any) -> tuple[Any, Any, Any]:
+        """Which cells may change, and the lowest and highest value of each.
+
+        Where a row does not keep to a rule to begin with, that rule's cells stay as they are.
+        """
+        rows = self._blanked(rows)
+        xp = module_of(rows)
+        free = [~xp.isnan(rows[:, i]) & ~self.frozen[i] for i in range(len(self.names))]
+        for _, columns, holds in self.checks(rows):
+            for i in columns:
+                free[i] = free[i] & holds
+        movable = xp.stack(free, axis=1)
+        return movable, xp.where(self.rising & (rows > self.low), rows, self.low), self.high
+
+    def keeps(self, values: Any, start: Any) -> Any:
+        """Whether each changed row keeps to every rule that its `start` keeps to."""
+        pairs = zip(self.checks(values), self.checks(start), strict=True)
+        kept = (now | ~before for (*_, now), (*_, before) in pairs)
+        return functools.reduce(operator.and_, kept, module_of(start).isfinite(start[:, 0]))
+
+    def valid(self, examples: ArrayLike, rows: ArrayLike) -> NDArray[np.bool_]:
+        """Whether each example is a change of its row that all the rules allow."""
+        examples, rows = np.asarray(examples, float), np.asarray(rows, float)
+        movable, low, high = self.allowed(rows)
+        same = (examples == rows) | np.isnan(rows)
+        inside = same | (movable & (low <= examples) & (examples <= high))
+        return inside.all(axis=1) & self.keeps(np.nan_to_num(examples), np.nan_to_num(rows))
+
+    def _blanked(self, rows: Any) -> Any:
+        if tuple(rows.shape[1:]) != (len(self.names),):
+            raise InputError(
+                f"Expected rows of the {len(self.names)} columns in {self.source}, received the "
+                f"shape {rows.shape[1:]}."
+            )
+        xp = module_of(rows)
+        return rows if self.absent is None else xp.where(rows == self.absent, np.nan, rows)
+
+    def _refuse(self, *rules: str) -> None:
+        said = " and ".join(dict.fromkeys(rules))
+        raise InputError(f"These rules in {self.source} contradict each other: {said}.")
+
+    def _narrow(self, i: int, low: float, high: float, text: str) -> None:
+        if low > self.low[i]:
+            self.low[i], self._why[i, False] = low, text
+        if high < self.high[i]:
+            self.high[i], self._why[i, True] = high, text
+        why = [repr(self._why.get((i, upper), text)) for upper in (False, True)]
+        if self.low[i] > self.high[i]:
+            self._refuse(*why)
+        if self.integer[i] and np.ceil(self.low[i]) > self.high[i]:
+            self._refuse(*why, f"{self.names[i]!r} is whole")
+
+    def _add_groups(self) -> None:
+        members = list(itertools.chain(*self.groups))
+        for i in members:
+            if members.count(i) > 1:
+                self._refuse(f"{self.names[i]!r} is in one_hot twice")
+            self.integer[i] = True
+            self._narrow(i, 0, 1, f"{self.names[i]} is one-hot")
+
+    def _as_range(self, relation: Relation) -> bool:
+        """Take a comparison of one column with a number as a range."""
+        for own, other in itertools.permutations((relation.left, relation.right)):
+            if own.column is not None and not other.columns:
+                edge, above = other.value(()), own is relation.right
+                low = edge if above or relation.equal else -np.inf
+                high = edge if not above or relation.equal else np.inf
+                self._narrow(own.column, low, high, relation.text)
+                return True
+        return False
+
+    def _in_order(self, relations: list[Relation]) -> list[Relation]:
+        """Smaller columns before larger ones, and a column's definition before its uses."""
+        for a, b in itertools.combinations(relations, 2):
+            if a.defines is not None and a.defines == b.defines:
+                self._refuse(repr(a.text), f"{b.text!r}, which defines the same column")
+
+        def leads(a: Relation, b: Relation) -> bool:
+            if a.is_order and b.is_order:
+                return a.right.column == b.left.column
+            return b.defines is not None and a.defines in b.right.columns
+
+        before = {b: [a for a in relations if leads(a, b)] for b in relations}
+        try:
+            return list(graphlib.TopologicalSorter(before).static_order())
+        except graphlib.CycleError as error:
+            self._refuse(*(repr(relation.text) for relation in error.args[1]), "they form a circle")
+            raise
+
+    def _check_chains(self) -> None:
+        """Carry each lower limit up the chains of orders, to find one above an upper limit."""
+        floors = {i: (self.low[i], [text]) for (i, upper), text in self._why.items() if not upper}
+        for relation in filter(lambda relation: relation.is_order, self.relations):
+            small, large = relation.left.column or 0, relation.right.column or 0
+            if small in floors and floors[small][0] > floors.get(large, (-np.inf,))[0]:
+                floors[large] = floors[small][0], [*floors[small][1], relation.text]
+                if floors[large][0] > self.high[large]:
+                    self._refuse(*map(repr, [*floors[large][1], self._why[large, True]]))

@@ -1,0 +1,114 @@
+"""Rules as users write them, in Python or in a TOML file."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfadv.data.text import open_text
+from tfadv.errors import InputError, explained, listed
+from tfadv.rules.book import Rulebook
+
+_LARGEST_FILE = 2**20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rules:
+    """What makes a row possible, in the table's own units.
+
+    Args:
+        frozen: Columns that never change.
+        integer: Columns of whole numbers.
+        increase_only: Columns that never fall.
+        one_hot: Groups of 0-or-1 columns, of which exactly one is 1.
+        ranges: A column's lowest and highest value. Either may be infinite.
+        relations: Comparisons by <=, >= or ==, of columns, numbers and + - * /. A name that
+            looks like a number goes in backticks.
+        absent: The number that stands for no value, such as -1. Such a cell never changes.
+        columns: The name of each column, for rows that are a plain array.
+        source: Where the rules came from, for messages.
+
+    >>> rules = Rules(relations=["low <= high"], columns=["low", "high"])
+    >>> rules.book.breaches([[1, 2], [3, 2]])
+    {'low <= high': array([False,  True])}
+    """
+
+    frozen: Sequence[str] = ()
+    integer: Sequence[str] = ()
+    increase_only: Sequence[str] = ()
+    one_hot: Sequence[Sequence[str]] = ()
+    ranges: Any = ()
+    relations: Sequence[str] = ()
+    absent: float | None = None
+    columns: Sequence[str] | None = None
+    source: str = dataclasses.field(default="the rules", compare=False)
+
+    def __post_init__(self) -> None:
+        lists = ["frozen", "integer", "increase_only", "relations"]
+        for key in lists + ["columns"] * (self.columns is not None):
+            vars(self)[key] = self._names(key, getattr(self, key))
+        groups = self.one_hot
+        if isinstance(groups, str) or not all(isinstance(g, list | tuple) for g in _list(groups)):
+            raise InputError(f"Expected one_hot in {self.source} to be a list of lists of columns.")
+        vars(self)["one_hot"] = tuple(self._names("one_hot", group) for group in groups)
+        ranges = self.ranges.items() if isinstance(self.ranges, Mapping) else _list(self.ranges)
+        vars(self)["ranges"] = tuple(map(self._range, ranges))
+        if not isinstance(self.absent, numbers.Real | None):
+            raise InputError(f"Expected absent in {self.source} to be a number: {self.absent!r}.")
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Rules":
+        """Read a TOML file, or the shipped rules moore, iscx-tor or iscx-vpn."""
+        shipped = {file.stem: file for file in Path(__file__).parent.glob("*.toml")}
+        file = Path(path) if Path(path).is_file() else shipped.get(str(path).lower())
+        if file is None:
+            raise InputError(f"There are no rules at {path}; tfadv has {listed(sorted(shipped))}.")
+        if file.stat().st_size > _LARGEST_FILE:
+            raise InputError(f"{path} is larger than the 1 MB that rules may take.")
+        with explained(f"Cannot read {path}"), open_text(file) as text:
+            given = tomllib.loads("\n".join(text.read().splitlines()))
+        known = [field.name for field in dataclasses.fields(cls)][:-1]
+        settings: dict[str, Any] = {}
+        for key, value in given.items():
+            if (name := key.lower().replace("-", "_")) not in known or name in settings:
+                raise InputError(
+                    f"Expected each of {listed(known)} once at most in {path}: {key!r}."
+                )
+            settings[name] = value
+        if not settings:
+            raise InputError(f"{path} holds no rules.")
+        return cls(**settings, source=str(path))
+
+    def over(self, columns: Sequence[str] | None) -> "Rules":
+        """The same rules for a table with these columns; a plain array has none."""
+        return self if columns is None else dataclasses.replace(self, columns=columns)
+
+    @functools.cached_property
+    def book(self) -> Rulebook:
+        """The rules by column number, checked against each other."""
+        if self.columns is None:
+            raise InputError(f"The rows have no column names; give `columns` in {self.source}.")
+        return Rulebook(self, self.columns)
+
+    def _names(self, key: str, value: Any) -> tuple[str, ...]:
+        if not all(type(name) is int or isinstance(name, str) for name in _list(value)):
+            raise InputError(f"Expected {key} in {self.source} to be a list of text: {value!r}.")
+        return tuple(str(name).strip() for name in _list(value))
+
+    def _range(self, item: Any) -> tuple[str, tuple[float, float]]:
+        match item:
+            case (name, (numbers.Real() as low, numbers.Real() as high)):
+                if not (math.isnan(low) or math.isnan(high)):
+                    return str(name).strip(), (float(low), float(high))
+        raise InputError(
+            f"Expected each range in {self.source} as name = [lowest, highest], received {item!r}. "
+            "Quote a name that holds a full stop, and put [ranges] after the other keys."
+        )
+
+
+def _list(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str) or not hasattr(value, "__iter__") else list(value)
