@@ -69,3 +69,9 @@ def lenet(rows: int) -> Subject:
     classifier: Any = flow_classifier(flows)
     images = classifier.encoding.inputs(flows.x[10_000:]).clip(0, 1)
     return Subject.of("LeNet-5", classifier.model, images)
+
+
+def photographs(folder: Path, rows: int) -> tfadv.data.Dataset:
+    """The first photographs of a folder, in memory."""
+    data = tfadv.data.load(folder, image_shape=(299, 299, 3))
+    return data.take(np.arange(min(rows, len(data))))

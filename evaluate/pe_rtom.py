@@ -121,7 +121,7 @@ class Saved:
     def __getitem__(self, rows: NDArray[np.intp]) -> NDArray[np.uint8]:
         assert self.data.files is not None and self.clean.files is not None
         place = {name: row for row, name in enumerate(self.data.files)}
-        return self.data.x[[place.get(n, place.get(f"{n}.png")) for n in self.clean.files[rows]]]
+        return self.data.x[[place[n if n in place else f"{n}.png"] for n in self.clean.files[rows]]]
 
 
 def likeness(data: Dataset, saved: Saved, batches: list[NDArray[np.intp]]) -> NDArray[np.float64]:
@@ -169,7 +169,7 @@ def summarise(fooled: dict[Any, Any], quality: dict[Any, Any]) -> dict[str, Any]
 
 def sheet(data: Dataset, rows: NDArray[np.intp], saved: list[Saved], folder: Path) -> Any:
     """Save the pictures that the figures show. Returns each photograph's credit."""
-    noise = tfadv.attacks.perlin.fractal_noise(np.uint64([0]), (299, 299), np.array([10]), 10)[0]
+    noise = tfadv.attacks.perlin.fractal_noise(np.zeros(1, "u8"), (299, 299), np.array([10]), 10)[0]
     pictures = np.stack([data.x[rows], *(each[rows] for each in saved)], axis=1)
     np.savez_compressed(folder / "pictures.npz", noise=noise, pictures=pictures)
     return {"credits": data.credits(rows), "titles": ["Clean", *METHODS]}

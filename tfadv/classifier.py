@@ -83,10 +83,11 @@ class Classifier:
                 raise InputError("Give `preprocess`, `output` and `threshold` to each member.")
             model = tuple(map(wrap, model))
             self.source = "+".join(member.source or "model" for member in model)
-            bounds, encoding, classes = (
+            shared: Any = (
                 own or next(filter(None, (getattr(member, name) for member in model)), None)
                 for name, own in (("bounds", bounds), ("encoding", encoding), ("classes", classes))
             )
+            bounds, encoding, classes = shared
         elif base is None and not callable(model):
             raise InputError(f"Expected a model, a function or a path, received {type(model)}.")
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfadv import card, folder
@@ -113,7 +112,7 @@ def _classifier(
 
 def _probabilities(logits: tf.Tensor, network: Network) -> tf.Tensor:
     """One output's logit is measured from its threshold, which a probability must not be."""
-    return tf.nn.softmax(logits + np.float32([0, network.offset] if network.width == 1 else 0))
+    return tf.nn.softmax(logits + ([0.0, network.offset] if network.width == 1 else 0.0))
 
 
 def _function(function: Any, *specs: tf.TensorSpec) -> Any:

@@ -42,7 +42,7 @@ def train(
     keras.utils.set_random_seed(seed)
     epochs = math.ceil(steps / (batches := math.ceil(len(rows) / 128)))
     rate = keras.optimizers.schedules.CosineDecay(1e-2, epochs * batches)
-    with tfadv.training.strategy().scope():
+    with (strategy := tfadv.training.strategy()).scope():
         trainer = model = NETWORKS[network](*shape)
         if threat is not None:
             classifier, method = (
@@ -50,8 +50,10 @@ def train(
                 tfadv.attacks.named(attack, steps=5),
             )
             trainer = tfadv.AdversarialTraining(classifier, threat=threat, attack=method, seed=seed)
+        # Keras fails to run several steps a call on several devices.
+        at_once = 16 if strategy.num_replicas_in_sync == 1 else 1
         optimiser = keras.optimizers.AdamW(rate, weight_decay=0.02)
-        trainer.compile(optimiser, "sparse_categorical_crossentropy", steps_per_execution=16)
+        trainer.compile(optimiser, "sparse_categorical_crossentropy", steps_per_execution=at_once)
     x = data.x[rows] if threat else encoding.inputs(data.x[rows])
     trainer.fit(x, data.y[rows], 128, epochs, verbose=0)
     saved = NETWORKS[network](*shape)

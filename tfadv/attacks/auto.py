@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from tfadv.attacks.apgd import APGD, CAPGD
 from tfadv.attacks.base import Attack, Method
+from tfadv.attacks.carlini_wagner import CarliniWagner
 from tfadv.attacks.minimum_norm import DDN, FMN
 from tfadv.attacks.sigma_zero import SigmaZero
 from tfadv.attacks.sign import PGD
@@ -36,8 +37,10 @@ class Auto(Method):
         steps, half = self.steps, max(self.steps // 2, 1)
         if threat.norm == "l0":
             return [FMN(steps=steps), SigmaZero(steps=10 * steps)]
-        nearest: Attack = (DDN if threat.norm == "l2" else FMN)(steps=steps)
+        nearest: list[Attack] = [FMN(steps=steps)]
+        if threat.norm == "l2":
+            nearest = [DDN(steps=steps, refine=True), CarliniWagner(steps=half)]
         kind = APGD if threat.rules is None else CAPGD
         starts = 1 if targeted else min(self.rivals, classes - 1)
         bounded: list[Attack] = [kind(steps=steps), kind(steps=half, loss="dlr", restarts=starts)]
-        return [nearest, *bounded] if curve else [PGD(steps=min(steps, 10)), *bounded, nearest]
+        return [*nearest, *bounded] if curve else [PGD(steps=min(steps, 10)), *bounded, nearest[0]]

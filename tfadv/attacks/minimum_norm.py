@@ -16,19 +16,7 @@ from tfadv.region import length
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DDN(Attack):
-    """Decoupled direction and norm (Rony et al. 2019).
-
-    A gradient step sets the direction. The norm is then set to a radius that is multiplied by
-    1 - `gamma` after a success, and by 1 + `gamma` after a failure.
-
-    Args:
-        steps: How many gradients a row takes.
-        gamma: The radius's rate of change.
-        step_size: The first step, which falls along a cosine to a hundredth of itself.
-    """
-
-    norms: ClassVar[tuple[str, ...]] = ("l2",)
+class _Radial(Attack):
     minimises: ClassVar[bool] = True
 
     steps: int = 100
@@ -40,25 +28,57 @@ class DDN(Attack):
         self.require(0 < self.gamma < 1, "a gamma between 0 and 1")
 
     def init(self, task: Task) -> State:
-        return _unstarted(task)
+        zero = tf.zeros_like(task.region.limits.eps)
+        return {"delta": task.zeros(), "radius": zero, "best": zero + math.inf}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DDN(_Radial):
+    """Decoupled direction and norm (Rony et al. 2019).
+
+    A gradient step sets the direction. The norm is then set to a radius that is multiplied by
+    1 - `gamma` after a success, and by 1 + `gamma` after a failure.
+
+    Args:
+        steps: How many gradients a row takes.
+        gamma: The radius's rate of change.
+        refine: For a tighter result, let that rate fall to 0.001, and in the second half climb
+            the margin in place of the log-odds.
+        step_size: The first step, which falls along a cosine to a hundredth of itself.
+    """
+
+    norms: ClassVar[tuple[str, ...]] = ("l2",)
+
+    refine: bool = False
+
+    def init(self, task: Task) -> State:
+        return {**super().init(task), "late": tf.zeros_like(task.label, tf.bool)}
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
-        return log_odds(logits, task.label) * (1 if task.targeted else -1)
+        odds = log_odds(logits, task.label) * (1 if task.targeted else -1)
+        return tf.where(state["late"], task.margin(logits), odds)
 
     def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
         region, delta = task.region, state["delta"]
         gradient, best = region.unblocked(seen.gradient, delta), _best(state, seen, task)
-        radius = state["radius"] * tf.where(seen.fooled, 1 - self.gamma, 1 + self.gamma)
+        gamma = cosine(self.gamma, 0.001 if self.refine else self.gamma, seen.step, self.steps)
+        radius = state["radius"] * tf.where(seen.fooled, 1 - gamma, 1 + gamma)
         radius = tf.where(best < math.inf, radius, _outwards(state, seen, gradient, task))
         first = radius if self.step_size is None else self.step_size + 0 * radius
         stride = first * cosine(1, 0.01, seen.step, self.steps)
         direction = region.unit(delta + region.per_row(stride) * region.unit(gradient))
         moved = region.clip(region.per_row(radius) * direction)
-        return {"delta": moved, "radius": radius, "best": best}, seen.step + 1 >= self.steps
+        late = (2 * seen.step >= self.steps) & self.refine
+        return {
+            "delta": moved,
+            "radius": radius,
+            "best": best,
+            "late": late,
+        }, seen.step + 1 >= self.steps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FMN(Attack):
+class FMN(_Radial):
     """The fast minimum-norm attack (Pintor et al. 2021), under L∞, L2 or L0.
 
     It climbs the margin, and projects onto a ball whose radius changes at a rate that falls along
@@ -71,18 +91,6 @@ class FMN(Attack):
     """
 
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l0")
-    minimises: ClassVar[bool] = True
-
-    steps: int = 100
-    gamma: float = 0.05
-    step_size: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require(0 < self.gamma < 1, "a gamma between 0 and 1")
-
-    def init(self, task: Task) -> State:
-        return _unstarted(task)
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         return task.margin(logits)
@@ -110,11 +118,6 @@ class FMN(Attack):
             return radius
         span = region.span()
         return radius * length(tf.sign(span)) if region.norm == "linf" else length(span) / 4
-
-
-def _unstarted(task: Task) -> State:
-    zero = tf.zeros_like(task.region.limits.eps)
-    return {"delta": task.zeros(), "radius": zero, "best": zero + math.inf}
 
 
 def _best(state: State, seen: Seen, task: Task) -> tf.Tensor:

@@ -67,7 +67,7 @@ def smoothing(size: int = 15) -> Callable[[Task, tf.Tensor], tf.Tensor]:
 
     def process(task: Task, gradient: tf.Tensor) -> tf.Tensor:
         grid = Grid(task.region.shape)
-        blurred = blur(grid.arrange(gradient), np.float32(density / density.sum()))
+        blurred = blur(grid.arrange(gradient), (density / density.sum()).astype(np.float32))
         return task.region.movable(grid.restore(blurred))
 
     return process

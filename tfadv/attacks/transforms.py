@@ -7,6 +7,7 @@ axes, so on signals as on images.
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -48,7 +49,7 @@ def shuffle_and_rotate(blocks: int = 3, degrees: float = 24.0) -> Transform:
 
     def transform(task: Task, x: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         grid = Grid(task.region.shape)
-        block, offsets, lengths, corners = grid.zeros(keys), [], [], []
+        block, offsets, lengths, corners = grid.zeros(keys), list[Any](), list[Any](), []
         for axis, side in enumerate(grid.sides):
             shares, turns = tf.unstack(
                 random.uniform(keys, (2, blocks**axis, blocks), axis), axis=1

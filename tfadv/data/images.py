@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -128,7 +128,7 @@ def read_images(
     )
 
 
-def write_images(folder: Path, files: Sequence[str], x: NDArray[np.uint8]) -> list[Path]:
+def write_images(folder: Path, files: Iterable[str], x: NDArray[np.uint8]) -> list[Path]:
     """Save each row as a PNG, which loses nothing, under its own file's name."""
     paths = [folder / (name if name.endswith(".png") else f"{name}.png") for name in files]
     for path, pixels in zip(paths, x, strict=True):

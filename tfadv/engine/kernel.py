@@ -209,7 +209,9 @@ class Kernel:
         seed, row, restart = tf.unstack(batch.identity, axis=1)
         keys = random.mix(random.mix(random.mix(tf.cast(seed, tf.uint64), 0), row), restart)
         mode = self.mode
-        region = Region(mode.norm, batch.limits, mode.encoding, mode.rules and mode.rules.book)
+        region = Region(
+            mode.norm, batch.limits, mode.encoding, mode.rules.book if mode.rules else None
+        )
         return Task(
             region,
             batch.label,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Index = NDArray[np.intp]
 
-_ROUNDS = 16  # The most times that one attack returns to a row at a smaller budget.
+_ROUNDS = 16  # How often one attack may return to a row, beside once for each budget.
 
 
 def worst_case(job: "Job", shard: "Shard", auto: Auto, threats: Sequence[Threat]) -> Result:
@@ -32,7 +32,7 @@ def worst_case(job: "Job", shard: "Shard", auto: Auto, threats: Sequence[Threat]
         for attack in auto.stages(
             threats[0], job.network.classes, targeted=targeted, curve=suite.curve
         ):
-            flat &= suite.descend(attack, open_rows, shrink=0.95)
+            flat &= suite.descend(attack, open_rows, shrink=0.97)
         flat &= best.steps > 0
         unbroken = suite.stand_at_any_budget(np.flatnonzero(~best.success & (best.steps > 0)))
     except NoGradient:
@@ -70,8 +70,8 @@ class _Suite:
     def descend(self, attack: Attack, among: NDArray[np.bool_], shrink: float) -> NDArray[np.bool_]:
         """Attack rows at ever smaller budgets until they stand. False where a gradient was seen."""
         flat, rows = np.ones_like(among), np.flatnonzero(among)
-        for _ in range(1 if attack.minimises else _ROUNDS):
-            goals = self._goals(rows, shrink)
+        for wins in range(1 if attack.minimises else _ROUNDS + len(self.budgets)):
+            goals = self._goals(rows, shrink ** (1 + wins // 2))
             rows, goals = rows[goals > 0], goals[goals > 0]
             if not len(rows):
                 break
@@ -95,16 +95,20 @@ class _Suite:
         return standing
 
     def _goals(self, rows: Index, shrink: float) -> NDArray[np.float64]:
-        """The largest budget that each row stands at; 0 for none."""
+        """The budget to try each row at; 0 for none.
+
+        It is the largest that the row stands at, or for a curve `shrink` times the row's distance
+        if that is more. A row that stands there is taken to stand at every smaller budget.
+        """
         nearest = self.best.nearest[rows]
+        goals = np.where(nearest < np.inf, nearest, 0) * shrink * self.curve
         if len(self.budgets):
             budgets = self.budgets[:, rows]
-            return np.where(budgets < nearest, budgets, 0).max(axis=0)
-        if not len(rows):
-            return nearest
-        reach, size = self._reach(rows), self.job.network.probe[0].size
-        huge = {"linf": reach, "l2": reach * np.sqrt(size), "l0": size}[self.threat.norm]
-        goals = np.where(nearest < np.inf, shrink * nearest, huge)
+            goals = np.maximum(goals, np.where(budgets < nearest, budgets, 0).max(axis=0))
+        elif len(rows):
+            reach, size = self._reach(rows), self.job.network.probe[0].size
+            huge = {"linf": reach, "l2": reach * np.sqrt(size), "l0": size}[self.threat.norm]
+            goals = np.where(nearest < np.inf, goals, huge)
         return np.floor(goals) if self.threat.norm == "l0" else goals
 
     def _reach(self, rows: Index) -> NDArray[np.float64]:

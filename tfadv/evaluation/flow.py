@@ -254,7 +254,7 @@ def _attack_all(
         for number, rows in enumerate(context.shards):
             own: Dataset = dataclasses.replace(data.take(rows), aside={})
             check_finite(work.encoding, x := own.x[:], rows, data.source)
-            rows_hash.update(np.ascontiguousarray(x))
+            rows_hash.update(x.tobytes())
             labels_hash.update(b"" if own.y is None else own.y.tobytes())
             so_far = hashlib.sha256(rows_hash.digest() + labels_hash.digest()).hexdigest()
             if store.has(number, so_far):

@@ -127,7 +127,8 @@ def _joined(parts: list[Arrays]) -> Arrays:
 
 def _verdicts(arrays: Arrays) -> Verdicts:
     fields: dict[str, Any] = {f.name: arrays.get(f.name) for f in dataclasses.fields(Verdicts)}
-    return Verdicts(**fields | {"seconds": float(arrays["seconds"].sum())})
+    fields["seconds"] = float(arrays["seconds"].sum())
+    return Verdicts(**fields)
 
 
 def _transfer(name: str, source: Verdicts, clean: Any, prediction: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from tfadv import radio
 from tfadv.attacks import PGD, Auto
 from tfadv.classifier import Classifier, weights_hash
 from tfadv.data import Dataset
+from tfadv.diagnosis import Sign
 from tfadv.encoding import Encoding
 from tfadv.engine.job import Job, Shard
 from tfadv.errors import InputError
@@ -63,16 +64,17 @@ class Work:
 
     @functools.cached_property
     def own_hashes(self) -> list[str]:
-        return [weights_hash(each.job.network) for each in (self, *self.targets)]
+        return [weights_hash(job.network) for job in (self.job, *(t.job for t in self.targets))]
 
     def __call__(self, piece: Piece, advance: Callable[[], None] = lambda: None) -> Arrays:
         """Arrays named "series/name", where a series is one attack at one budget."""
         if self.hashes not in (None, self.own_hashes):
             raise InputError(f"A worker has other weights under the name {self.classifier.source}.")
-        x, y = piece.data.x[:], piece.data.y
-        clean = self.job.predict(x) if y is None else None
+        x, y, clean = piece.data.x[:], piece.data.y, None
+        if y is None:
+            y = clean = self.job.predict(x)
         target = None if self.target is None else np.full(len(x), self.target)
-        shard = Shard(x, clean if y is None else y, piece.index, target, clean)
+        shard = Shard(x, y, piece.index, target, clean)
         arrays = {f"clean/{k}": other.predict(x) for k, other in enumerate(self.targets)}
         for a, attack in enumerate(self.attacks):
             results = self.job.sweep(shard, attack, piece.threats)
@@ -96,7 +98,10 @@ class Work:
     ) -> Arrays:
         # An example that stopped at its first success is as frail as can be. Against a channel,
         # an attacker would spend the whole budget, as a single step does anyway.
-        spender = PGD() if isinstance(attack, Auto) and threat.norm != "l0" else attack
+        trusted = isinstance(attack, Auto) and not np.any(
+            np.asarray(result.signs) & Sign.ZERO_GRADIENT
+        )
+        spender = PGD() if trusted and threat.norm != "l0" else attack
         spent = not self.job.stops_early(spender) and spender is attack
         job = dataclasses.replace(self.job, early_stop=getattr(spender, "steps", 1) == 1)
         strongest = result if spender.minimises or spent else job.attack(shard, spender, threat)

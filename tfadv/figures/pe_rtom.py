@@ -32,7 +32,10 @@ def _tables(study: dict[str, Any]) -> list[Any]:
         + [f"{m['largest_linf']:.0f}", points(*m["black_box"])]
         for name, m in study["methods"].items()
     ]
-    gains = (f"{points(*gain, '+')} points over {name}" for name, gain in study["gains"].items())
+    gains = (
+        f"{points(gain[0], gain[1], '+')} points over {name}"
+        for name, gain in study["gains"].items()
+    )
     return [
         f"{study['rows']:,} images of {study['data']} that every model gets right, with a budget "
         "of {eps:g} and {steps} steps. Intervals are at 95%.".format(**study["settings"]),

@@ -25,7 +25,9 @@ def page(run: Run, source: Path, out: Path) -> Page:
     if by_snr:
         _by_snr(run, out / "accuracy-by-snr.png")
     changes = examples.show(run, source, out)
-    drawing = [examples.caption(run) + ".", out / "examples.png"] if run.get("shown") else []
+    drawing: list[Any] = (
+        [examples.caption(run) + ".", out / "examples.png"] if run.get("shown") else []
+    )
     return Page(
         f"{run['model']['source'] or 'A model'} on {run['data']['source']}",
         run_tables.verdict(run),

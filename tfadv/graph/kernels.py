@@ -58,7 +58,7 @@ def values(root: Node, x: tf.Tensor, bfloat16: bool = False) -> dict[Node, tf.Te
         if node.op == "input":
             tensors[node] = x
         elif node.op in _WEIGHTED:
-            tensors[node] = _WEIGHTED[node.op](*inputs, node)
+            tensors[node] = _WEIGHTED[node.op](inputs[0], node)
         elif node.call:
             tensors[node] = node.call(*inputs)
         else:

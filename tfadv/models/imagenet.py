@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfadv import spatial
@@ -33,7 +32,7 @@ class Entry:
                 f"Expected RGB images of shape (height, width, 3), received {pixels.shape[1:]}."
             )
         x = spatial.resize(pixels, (self.side, self.side))
-        x = (x - np.float32(self.mean)) / np.float32(self.deviation)
+        x = (x - tf.constant(self.mean)) / tf.constant(self.deviation)
         return tf.reverse(x, [3]) if self.bgr else x
 
 

@@ -32,12 +32,12 @@ class Rulebook:
             np.isin(np.arange(len(names)), numbers(key, getattr(rules, key)))
             for key in ("frozen", "integer", "increase_only")
         )
-        for i in np.flatnonzero(self.frozen & self.rising):
+        for i in np.flatnonzero(self.frozen & self.rising).tolist():
             self._refuse(f"{names[i]!r} is frozen", "it is increase-only")
         self.low, self.high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
         self._why: dict[tuple[int, bool], str] = {}
         for name, (low, high) in rules.ranges:
-            self._narrow(*numbers("ranges", [name]), low, high, f"{name} in [{low:g}, {high:g}]")
+            self._narrow(numbers("ranges", [name])[0], low, high, f"{name} in [{low:g}, {high:g}]")
         self.groups = [numbers("one_hot", group) for group in rules.one_hot]
         self._add_groups()
         relations = [r for text in rules.relations for r in parse(text, names, self.source)]
@@ -47,7 +47,7 @@ class Rulebook:
     def checks(self, rows: Any) -> Iterator[tuple[str, list[int], Any]]:
         """Each rule on a row's values: its text, its columns, and the rows that keep to it."""
         xp, table = module_of(rows), {i: rows[:, i] for i in range(len(self.names))}
-        for i in np.flatnonzero(self.integer):
+        for i in np.flatnonzero(self.integer).tolist():
             yield f"{self.names[i]} is whole", [i], table[i] == xp.floor(table[i])
         for (i, upper), text in self._why.items():
             yield text, [i], table[i] <= self.high[i] if upper else table[i] >= self.low[i]

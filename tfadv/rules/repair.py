@@ -25,8 +25,8 @@ def repaired(book: Rulebook, values: tf.Tensor, start: tf.Tensor, integer: Any) 
         new, old = (tf.stack([table[i] for i in group], axis=1) for table in (now, was))
         chosen = tf.one_hot(tf.argmax(new - old, axis=1), len(group), dtype=values.dtype)
         cells = tf.where(tf.reduce_any(new > old, axis=1, keepdims=True), chosen, old)
-        for i, cell in zip(group, tf.unstack(cells, axis=1), strict=True):
-            now[i] = cell
+        for member, cell in zip(group, tf.unstack(cells, axis=1), strict=True):
+            now[member] = cell
     orders = [relation for relation in book.relations if not relation.equal]
     for relation in reversed(orders):
         if (i := relation.left.column) is not None:
