@@ -1,5 +1,6 @@
 """Pick a seeded sample of ImageNet photographs that all the chosen models get right."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def pick(data: Dataset, models: Sequence[str], count: int, seed: int) -> NDArray
         # One model is in memory at a time, so take enough rows for one round to do.
         rows, order = np.split(order, [2 * (count - len(right)) + 16])
         for name in models:
+            gc.collect()
             model = tfadv.Classifier(name)
             parts = np.split(rows, range(64, len(rows), 64))
             hits = [

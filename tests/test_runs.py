@@ -14,12 +14,14 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import body, predict, rows, sequential
 from keras import layers
 from PIL import Image
 
 import tfadv
 from tfadv import InputError, Threat
+from tfadv.engine.kernel import Kernel
 from tfadv.evaluation.work import Work
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$a_b$ & {{ 7 * 7 }}", "plain"]
@@ -299,8 +301,6 @@ def test_both_exports_give_the_librarys_results_in_plain_tensorflow(files, tmp_p
 
 @pytest.mark.parametrize("attack", [tfadv.CAPGD(steps=10), tfadv.DDN(steps=20), tfadv.MIFGSM()])
 def test_an_exported_attack_on_a_table_keeps_to_its_rules(tmp_path, attack):
-    import tensorflow as tf
-
     flows = tfadv.data.generate_flows(40, columns=6)
     flows.x[:, :2].sort(axis=1)
     encoding = tfadv.TableEncoding.fit(flows, image=True)
@@ -336,3 +336,20 @@ assert abs(again.logits(flows.x) - model.logits(flows.x)).max() < 1e-4
 assert again.split == model.split
 """
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+
+
+def test_running_out_of_memory_halves_the_batch(monkeypatch):
+    model, x, threat = sequential(*body()), rows(70), Threat("linf", 0.1)
+    expected, sizes, call = tfadv.run(model, x, threat=threat), [], Kernel.__call__
+
+    def limited(kernel, *arguments):
+        sizes.append(kernel.logits.size)
+        if kernel.logits.size > 16:
+            raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+        return call(kernel, *arguments)
+
+    monkeypatch.setattr(Kernel, "__call__", limited)
+    for _ in range(2):
+        found = tfadv.run(model, x, threat=threat, batch_size=64)
+        np.testing.assert_allclose(found.adversarial, expected.adversarial, atol=1e-6)
+    assert sizes == sorted(sizes, reverse=True) and set(sizes) == {64, 32, 16}

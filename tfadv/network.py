@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -16,6 +17,7 @@ from tfadv.graph import head, kernels, program, rewrites
 from tfadv.graph.freeze import CALLS, calls_others, freeze
 from tfadv.graph.program import Node
 
+T = TypeVar("T")
 Function = Callable[[tf.Tensor], tf.Tensor]
 
 _TINY = 1e-37  # Just above the smallest normal float32.
@@ -76,6 +78,7 @@ class Network:
         room = 1e-4 * np.max(abs(outputs))
         self.random = bool(np.any(abs(self._outputs(probe).numpy() - outputs) > room))
         self.variables = self._outputs.variables
+        self._most_rows = sys.maxsize
         self.width = outputs[0].size
         self.classes = max(self.width, 2)
         self._graph = self._outputs.graph
@@ -104,13 +107,26 @@ class Network:
         With no activations to keep for a gradient, four small batches fit in one call.
         """
         size *= 4 if size * self._widest <= 2**22 else 1
-        outputs = in_batches(self._outputs, size, features, pad=self._nested)
+        outputs = self.fitted(
+            size, lambda n: in_batches(self._outputs, n, features, pad=self._nested)
+        )
         outputs = outputs.reshape(len(features), self.width)
         classes = outputs.argmax(axis=1) if self.width > 1 else outputs[:, 0] > self.threshold
         return np.where(np.isnan(outputs).any(axis=1), -1, classes)
 
     def numpy_logits(self, features: NDArray[np.float32], size: int) -> NDArray[np.float32]:
-        return in_batches(self._logits, size, features, pad=self._nested)
+        return self.fitted(size, lambda n: in_batches(self._logits, n, features, pad=self._nested))
+
+    def fitted(self, size: int, job: Callable[[int], T]) -> T:
+        """`job(size)`, with the batch halved, now and from now on, whenever memory runs out."""
+        while True:
+            size = min(size, self._most_rows)
+            try:
+                return job(size)
+            except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+                if size == 1:
+                    raise MemoryError("Out of memory, even with one row at a time.") from error
+                self._most_rows = size // 2
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """True logits of the untouched model, inside a traced function."""
@@ -130,10 +146,13 @@ class Network:
     def batch_size(self, rows: int) -> int:
         """One of a few sizes: as large as keeps the widest layer in the cache, or fills a GPU."""
         room = 2**25 if tf.config.list_logical_devices("GPU") else 2**19
+        size = max(
+            [n for n in (8, 64, 512, 4096) if n <= min(room // self._widest, 2 * rows)], default=1
+        )
         # Weights that do not fit in the cache are read again for each batch, however small.
-        heavy = self._weight_count > 2**22 >= self._widest
-        fits = min(max(room // self._widest, 8 * heavy), 2 * rows)
-        return max([size for size in (8, 64, 512, 4096) if size <= fits], default=1)
+        if rows >= 4 and self._weight_count > 2**22 >= self._widest:
+            return max(size, 8 if self._widest <= 2**20 else 4)
+        return size
 
     @property
     def _weight_count(self) -> int:
@@ -157,6 +176,8 @@ class Network:
             source = program.read(freeze(traced) if calls_others(traced) else traced)
             root = rewrites.optimise(source)
             agrees = self._agrees(functools.partial(kernels.execute, root), size)
+        except tf.errors.ResourceExhaustedError:
+            raise
         except (program.Unsupported, LookupError, TypeError, ValueError, tf.errors.OpError):
             return None
         return (source, root) if agrees else None
@@ -173,11 +194,13 @@ class Network:
 
     def _agrees(self, function: Function, size: int) -> bool:
         """Whether `function` has the untouched model's logits and gradients on the probe."""
-        x = self._probe_batch(size)
-        expected = self._trace(with_gradient(self.logits), size)(x)
+        # The untouched model keeps every activation, so a large one is asked about few rows.
+        x, few = self._probe_batch(size), min(size, 8, max(2**21 // self._widest, 1))
+        expected = self._trace(with_gradient(self.logits), few)(x[:few])
         for want, got in zip(expected, with_gradient(function)(x), strict=True):
             if want is None or got is None:
                 return False
+            got = got[:few]
             # A ReLU at zero may fall either way, so gradients get more room than logits.
             room = 1e-4 if want is expected[0] else 2e-2
             if not np.linalg.norm(np.float64(got - want)) <= room * np.linalg.norm(
@@ -191,6 +214,8 @@ class Network:
             return False
         try:
             tf.function(with_gradient(function), jit_compile=True)(self._probe_batch(size))
+        except tf.errors.ResourceExhaustedError:
+            raise
         except tf.errors.OpError:
             return False
         return True

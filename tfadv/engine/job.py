@@ -113,8 +113,14 @@ class Job:
 
     @full_precision()
     def attack(self, shard: Shard, attack: Attack, threat: Threat) -> Result:
-        """Deal the shard's rows out to the lanes, and put their results back in order."""
         check_pairing(attack, threat)
+        return self.network.fitted(
+            self.size,
+            lambda size: dataclasses.replace(self, size=size)._deal(shard, attack, threat),
+        )
+
+    def _deal(self, shard: Shard, attack: Attack, threat: Threat) -> Result:
+        """Deal the shard's rows out to the lanes, and put their results back in order."""
         began, total = time.perf_counter(), len(shard.x)
         count = min(lanes(), -(-total // self.size))
         hands = [slice(lane, None, count) for lane in range(count)]

@@ -11,7 +11,7 @@ from tfadv.figures.run_tables import Run, budget, class_name
 from tfadv.figures.style import COLOURS, drawn
 from tfadv.figures.tables import Table
 
-_CELLS_SHOWN = 12
+_CELLS_SHOWN = 8
 
 
 def caption(run: Run) -> str:

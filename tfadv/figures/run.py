@@ -69,7 +69,9 @@ def accuracy(
             wholes += [(whole, line.get_color())] * bool(whole)
         axes.set_xlim(axes.get_xlim())
         for whole, colour in wholes:
-            axes.step(whole["eps"], whole["robust_accuracy"], where="post", color=colour)
+            eps, robust = whole["eps"], whole["robust_accuracy"]
+            ends = [max([*eps, *budgets])][: len(eps)]
+            axes.step(eps + ends, robust + robust[-1:], where="post", color=colour)
         if len(budgets) <= 8:
             axes.set_xticks(budgets, [f"{eps:.3g}" for eps in budgets])
         else:
