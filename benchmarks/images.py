@@ -10,7 +10,7 @@ from subjects import Subject, keras, photographs
 from timing import timed
 
 # isort: split
-from art.attacks.evasion import MomentumIterativeMethod
+from art.attacks.evasion import BasicIterativeMethod
 from foolbox.attacks import LinfMomentumIterativeFastGradientMethod
 
 import tfadv
@@ -21,9 +21,9 @@ THREAT = tfadv.Threat("linf", EPS)
 
 
 def peer_attack(peer: Peer, subject: Subject, steps: int = STEPS) -> Any:
-    if peer.name == "ART":
+    if peer.name == "ART":  # Its momentum method is disabled for TensorFlow. BIM is no more work.
         options = {"max_iter": steps, "batch_size": peer.batch_size, "verbose": False}
-        attack = MomentumIterativeMethod(peer.model, np.inf, EPS, EPS / STEPS, 1.0, **options)
+        attack = BasicIterativeMethod(peer.model, EPS, EPS / STEPS, **options)
     else:
         attack = LinfMomentumIterativeFastGradientMethod(rel_stepsize=1 / STEPS, steps=steps)
     return np.rint(peer.run(attack, subject, EPS))
@@ -72,18 +72,21 @@ def parts(data: Any) -> None:
     print(f"\nPE&RTOM takes {full / plain - 1:+.1%} longer than MI-FGSM on ResNet-50.")
 
 
-def main(images: Path, *, rows: int = 32) -> None:
+def main(images: Path, *, rows: int = 32, only: str = "") -> None:
     """Compare on ResNet-50 and InceptionV4. Transfer is to ResNet-18 and InceptionResNetV2.
 
     Args:
         images: Labelled ImageNet photographs that the models get right, from datasets/imagenet.py.
         rows: How many to use.
+        only: Time only resnet50, inception_v4 or parts.
     """
     data = photographs(images, rows)
     targets = [tfadv.models.pretrained(name) for name in ("resnet18", "inception_resnet_v2")]
-    parts(data)
+    if only in "parts":
+        parts(data)
     for name in ("resnet50", "inception_v4"):
-        compare(name, data, targets)
+        if only in name:
+            compare(name, data, targets)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import pickle
+import zipfile
 
 import h5py
 import numpy as np
@@ -135,7 +136,7 @@ def test_gzipped_mnist_files(tmp_path):
 
 def test_an_idx_header_that_claims_terabytes(tmp_path):
     (tmp_path / "a").write_bytes(bytes.fromhex("00000d02ffffffffffffffff00"))
-    with pytest.raises(InputError, match="cut short"):
+    with pytest.raises(InputError, match="past the 64 GB"):
         read_idx(tmp_path / "a")
 
 
@@ -152,3 +153,12 @@ def test_d8_cut_or_empty_files_are_named(tmp_path, radioml):
             with pytest.raises(InputError, match=path.name) as error:
                 load(path)
             assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(("rows", "cause"), [(10**9, "cut short"), (10**13, "past the 64 GB")])
+def test_an_npz_header_that_claims_a_huge_array(tmp_path, rows, cause):
+    with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive, archive.open("x.npy", "w") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (rows, 8)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(InputError, match=rf"huge\.npz promises .*{cause}"):
+        load(tmp_path / "huge.npz")

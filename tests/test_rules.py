@@ -1,6 +1,7 @@
 """A table's rules: reading them, and every attack keeping to them."""
 
 import functools
+import pickle
 
 import keras
 import numpy as np
@@ -83,6 +84,10 @@ def test_a6_every_example_is_possible(rules, name):
     assert possible(result.adversarial, x).all() and result.distance.max() <= eps
     np.testing.assert_array_equal(result.success, model().predict(result.adversarial) != result.y)
     assert result.success_rate > (0.8 if name in ("auto", "capgd") else 0.05)
+
+
+def test_a_threat_with_rules_can_go_to_a_worker(rules):
+    assert rules.book and pickle.loads(pickle.dumps(Threat("l2", rules=rules))).rules == rules
 
 
 def test_without_rules_the_successes_are_impossible(rules):

@@ -6,6 +6,7 @@ import logging
 import os
 import pickle
 import sys
+import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from tfadv.startup import import_tensorflow
 T = TypeVar("T")
 
 _opened: dict[str, Any] = {}  # On a worker: the latest run's work, with its compiled loops.
+_opening = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -92,9 +94,11 @@ def spread(client: Any, work: Any, pieces: Iterable[tuple[T, Any]]) -> Iterator[
 
 
 def _do(key: str, work: bytes, piece: bytes) -> Any:
-    """Both come pickled, so that the scheduler needs neither tfadv nor TensorFlow."""
+    """Both come pickled, so that the scheduler never loads a model or TensorFlow."""
     import_tensorflow()
-    if key not in _opened:
-        _opened.clear()
-        _opened[key] = pickle.loads(work)
-    return _opened[key](pickle.loads(piece))
+    with _opening:
+        if key not in _opened:
+            _opened.clear()
+            _opened[key] = pickle.loads(work)
+        opened = _opened[key]
+    return opened(pickle.loads(piece))

@@ -38,6 +38,11 @@ _KINDS = (
 ATTACKS: dict[str, type[Method]] = {kind.__name__.lower(): kind for kind in _KINDS}
 
 
+def default_attack(*, transfers: bool) -> str:
+    """Auto's examples lie just past their own model's boundary, so few of them would transfer."""
+    return "mifgsm" if transfers else "auto"
+
+
 def named(name: str, **settings: object) -> Any:
     """An attack from its name, with those of the `settings` that it has."""
     if name.lower() not in ATTACKS:

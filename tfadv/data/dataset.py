@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 
 from tfadv.data.labels import check_range, class_numbers, find, read_labels
 from tfadv.errors import InputError, explained
+
+_LARGEST_READ = 64 * 10**9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,6 +169,16 @@ class Dataset:
         if self.columns is not None:  # A table is the same after a trip through IDX's float32.
             sample = np.nan_to_num(sample.astype(np.float32))
         return hashlib.sha256(repr(self.x.shape).encode() + sample.tobytes()).hexdigest()
+
+
+def check_size(shape: Sequence[int], dtype: np.dtype[Any], source: object) -> int:
+    """The bytes of an array that a file's header promises, if it is small enough to read whole."""
+    if (size := math.prod(shape) * dtype.itemsize) > _LARGEST_READ:
+        raise InputError(
+            f"The header of {source} promises an array of {tuple(shape)}, past the "
+            f"{_LARGEST_READ / 1e9:.0f} GB that may be read whole."
+        )
+    return size
 
 
 def pixel_range(x: NDArray[Any]) -> tuple[int, int] | None:

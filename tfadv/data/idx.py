@@ -3,7 +3,6 @@
 import dataclasses
 import gzip
 import json
-import math
 import re
 import struct
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfadv.data.dataset import Column, Dataset
+from tfadv.data.dataset import Column, Dataset, check_size
 from tfadv.data.labels import read_labels
 from tfadv.errors import InputError, explained
 
@@ -30,7 +29,7 @@ def read_idx(path: str | Path) -> NDArray[Any]:
         shape = struct.unpack(f">{magic[3]}I", file.read(4 * magic[3]))
         dtype = np.dtype(_TYPES[magic[2]])
         # Memory follows the bytes that are there, whatever the header claims.
-        size, content = math.prod(shape) * dtype.itemsize, bytearray()
+        size, content = check_size(shape, dtype, path), bytearray()
         while chunk := file.read(min(_CHUNK, size + 1 - len(content))):
             content += chunk
     if len(content) != size:

@@ -37,7 +37,7 @@ class Listing:
     def of(cls, folder: Path) -> "Listing":
         found = []
         for root, folders, files in os.walk(folder, followlinks=True):
-            folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+            folders[:] = [name for name in folders if _is_wanted(Path(root, name))]
             inner = Path(root).relative_to(folder).parts
             found += [(inner, name) for name in files]
         paths = [PurePosixPath(*inner, name) for inner, name in sorted(found)]
@@ -98,7 +98,7 @@ def read_images(
         names = [name for name in listing.images if "/" in name]
         skipped += len(listing.images) - len(names)
         # An empty folder is still a class, as it is for Keras.
-        folders = [f.name for f in folder.glob("[!.]*") if f.is_dir() and f.name != "__MACOSX"]
+        folders = [path.name for path in folder.iterdir() if path.is_dir() and _is_wanted(path)]
         y, classes = read_labels([n.split("/")[0] for n in names], sorted(folders), str(folder))
     else:
         names = listing.images
@@ -137,6 +137,12 @@ def write_images(folder: Path, files: Iterable[str], x: NDArray[np.uint8]) -> li
             path, compress_level=1
         )
     return paths
+
+
+def _is_wanted(folder: Path) -> bool:
+    """Not hidden, not an archiver's leftovers, and not a link back to a folder above it."""
+    loops = folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
+    return not (loops or folder.name.startswith((".", "__MACOSX")))
 
 
 def _labels(columns: dict[str, Any], label: str | None, path: Path) -> tuple[Any, Any]:

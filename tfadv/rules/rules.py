@@ -83,6 +83,9 @@ class Rules:
             raise InputError(f"{path} holds no rules.")
         return cls(**settings, source=str(path))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "book"}
+
     def over(self, columns: Sequence[str] | None) -> "Rules":
         """The same rules for a table with these columns; a plain array has none."""
         return self if columns is None else dataclasses.replace(self, columns=columns)
