@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from peers import Peer, peers
+from pgd import operations, peak
 from subjects import Subject, keras, photographs
 from timing import timed
 
@@ -58,6 +59,10 @@ def compare(name: str, data: Any, targets: list[Any]) -> None:
         seconds, result = timed(partial(run, data, attack=tfadv.MIFGSM(steps=STEPS)))
         label = f"tfadv, {'bfloat16' if bfloat16 else 'float32'} (first call {first:.0f} s)"
         note(label, seconds, result.adversarial, best)
+    verdicts, _ = timed(partial(model.predict, data.x))
+    table.append(["of which the two verdicts", f"{2 * verdicts / len(data):.3f}", "", ""])
+    least = 2 * STEPS * operations(model, data.x) / peak()
+    table.append(["float32 convolutions at the machine's peak", f"{least:.3f}", "", ""])
     headings = [f"{name}, {len(data)} images", "s an image", "transfer", "against the best peer"]
     print(f"\n{tfadv.figures.markdown(headings, table)}", flush=True)
 

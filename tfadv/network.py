@@ -13,7 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfadv.errors import InputError, explained
-from tfadv.graph import head, kernels, program, rewrites
+from tfadv.graph import head, kernels, program, rewrites, threads
 from tfadv.graph.freeze import CALLS, calls_others, freeze
 from tfadv.graph.program import Node
 
@@ -84,6 +84,7 @@ class Network:
         self._graph = self._outputs.graph
         # A nested function may be marked for XLA, which compiles again for each batch size.
         self._nested = calls_others(self._outputs)
+        self.guard = threads.guard(self._outputs)
         self._scores = self._cut_head()
         self._probabilities = self._scores is None and self._gives_probabilities(outputs)
         self.squashed = self._scores is not None or self._probabilities
@@ -107,15 +108,17 @@ class Network:
         With no activations to keep for a gradient, four small batches fit in one call.
         """
         size *= 4 if size * self._widest <= 2**22 else 1
-        outputs = self.fitted(
-            size, lambda n: in_batches(self._outputs, n, features, pad=self._nested)
-        )
+        outputs = self._run(self._outputs, size, features)
         outputs = outputs.reshape(len(features), self.width)
         classes = outputs.argmax(axis=1) if self.width > 1 else outputs[:, 0] > self.threshold
         return np.where(np.isnan(outputs).any(axis=1), -1, classes)
 
     def numpy_logits(self, features: NDArray[np.float32], size: int) -> NDArray[np.float32]:
-        return self.fitted(size, lambda n: in_batches(self._logits, n, features, pad=self._nested))
+        return self._run(self._logits, size, features)
+
+    def _run(self, function: Any, size: int, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        with self.guard:
+            return self.fitted(size, lambda n: in_batches(function, n, features, pad=self._nested))
 
     def fitted(self, size: int, job: Callable[[int], T]) -> T:
         """`job(size)`, with the batch halved, now and from now on, whenever memory runs out."""
@@ -196,6 +199,8 @@ class Network:
         """Whether `function` has the untouched model's logits and gradients on the probe."""
         # The untouched model keeps every activation, so a large one is asked about few rows.
         x, few = self._probe_batch(size), min(size, 8, max(2**21 // self._widest, 1))
+        # In a flat patch, rounding decides which cell wins a pooling, and so moves the gradient.
+        x *= np.random.default_rng(0).uniform(0.98, 1, x.shape).astype(np.float32)
         expected = self._trace(with_gradient(self.logits), few)(x[:few])
         for want, got in zip(expected, with_gradient(function)(x), strict=True):
             if want is None or got is None:

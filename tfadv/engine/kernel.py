@@ -1,5 +1,6 @@
 """The pure part of the engine: start a batch, and advance it some steps."""
 
+import contextlib
 import copy
 import dataclasses
 import math
@@ -97,7 +98,9 @@ class Kernel:
         with _TRACING:
             if method not in self._traced:
                 self._traced[method] = self._trace(method, arguments, flat)
-        return tf.nest.map_structure(lambda t: t.numpy(), self._traced[method](*flat))
+        untouched = method == "start" or not self.logits.rewritten
+        with self.network.guard if untouched else contextlib.nullcontext():
+            return tf.nest.map_structure(lambda t: t.numpy(), self._traced[method](*flat))
 
     def _trace(self, method: str, like: Any, flat: list[tf.Tensor]) -> Any:
         def call(*tensors: tf.Tensor) -> Any:

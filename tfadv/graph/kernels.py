@@ -59,6 +59,9 @@ def values(root: Node, x: tf.Tensor, bfloat16: bool = False) -> dict[Node, tf.Te
             tensors[node] = x
         elif node.op in _WEIGHTED:
             tensors[node] = _WEIGHTED[node.op](inputs[0], node)
+        elif node.op == "AddV2" and len(node.shape) == 4 and inputs[0].shape == inputs[1].shape:
+            # Flat, it is not fused into the convolution before it; see `tfadv.graph.threads`.
+            tensors[node] = tf.reshape(tf.add(*(tf.reshape(v, [-1]) for v in inputs)), node.shape)
         elif node.call:
             tensors[node] = node.call(*inputs)
         else:
