@@ -71,9 +71,9 @@ def main() -> None:
             saving("PGD, 100,000 flows", model, flows, folder / "flows", attacks="pgd"),
         ]
         print(tfadv.figures.markdown(["", "seconds", "shards", "examples' files", "report"], table))
-        seconds, memory = process("-m", "tfadv", "report", folder / "flows")
+        seconds, _ = process("-m", "tfadv", "report", folder / "flows")
         size = (folder / "flows/report.html").stat().st_size / 1e6
-        print(f"\ntfadv report of 100,000 rows: {seconds} s, {memory} GB, a page of {size:.2f} MB.")
+        print(f"\ntfadv report of 100,000 rows: {seconds} s, and a page of {size:.2f} MB.")
         scheduling(folder)
 
 

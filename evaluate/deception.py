@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from pathlib import Path
 from typing import Any, Literal
 
@@ -89,7 +90,11 @@ def main(
         future = future_work({"LeNet-5": model, "Deeper": deep}, test, linf, laws, aim, seed)
         found = {**results, f"Auto at {BUDGETS[4]:g}": future.pop("unconstrained")}
         future["impossible"] = {name: impossible(r, laws) for name, r in found.items() if laws}
-        summary |= {"future": future | {"rules": rules}, "notes": notes, "seed": seed}
+        summary |= {
+            "future": future | {"rules": laws and laws.source},
+            "notes": notes,
+            "seed": seed,
+        }
         summary["sheets"] = sheets(results, model, summary)
         text = figures.redraw(tfadv.folder.plain(summary), folder)
         tfadv.folder.write_results(folder, summary)
@@ -135,7 +140,9 @@ def future_work(
 
     runs = {f"{small}: Auto": sweep(lenet, "auto")}
     if rules:
-        runs[f"{small}: Auto, with rules"] = sweep(lenet, "auto", rules)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Clean rows")  # The study's notes count them.
+            runs[f"{small}: Auto, with rules"] = sweep(lenet, "auto", rules)
     name = test.classes[aim] if test.classes else aim
     runs[f"{small}: Auto, aimed at {name}"] = sweep(lenet, "auto", rules=None, target=aim)
     runs[f"{large}: Auto"] = sweep(deep, "auto")

@@ -123,7 +123,7 @@ def test_functions_for_the_model_and_unlabelled_data(tmp_path, command):
     assert code == 0 and "model's own prediction" in out
     assert results(tmp_path / "run")["attacks"][-1]["robust_accuracy"] == 0.5
     command("evaluate", model, data, "--eps", "0", "--preprocess", flip, "--out", tmp_path / "flip")
-    assert np.load(tmp_path / "flip/examples/pgd-linf-0.npz")["y"].tolist() == [1, 0]
+    assert np.load(tmp_path / "flip/examples/auto-linf-0.npz")["y"].tolist() == [1, 0]
 
 
 def test_an_earlier_run_is_replaced_only_when_asked(files, command, tmp_path):
@@ -195,10 +195,10 @@ def test_real_flows_with_a_plain_keras_model(shared, tmp_path, command):
     found = results(tmp_path / "run")
     assert code == 0 and "total_fiat" in out and found["attacks"][-1]["success_rate"] > 0.8
     check_with_plain_keras(model, tmp_path / "run")
-    with np.load(tmp_path / "run/examples/pgd-linf-0.1.npz") as saved:
+    with np.load(tmp_path / "run/examples/auto-linf-0.1.npz") as saved:
         change = abs(saved["x"] - data.x[saved["row"]]) / data.x.std(axis=0)
         np.testing.assert_array_equal(
-            tfadv.data.load(tmp_path / "run/examples/pgd-linf-0.1.arff").x, saved["x"]
+            tfadv.data.load(tmp_path / "run/examples/auto-linf-0.1.arff").x, saved["x"]
         )
         missed = np.mean(saved["prediction"][saved["y"] == 1] == 0)
     assert change.max() == pytest.approx(0.1) and not change[:, 0].any()

@@ -9,6 +9,7 @@ from keras import layers
 
 import tfadv
 from tfadv.graph import program
+from tfadv.network import with_gradient
 
 
 def rewritten(model, x):
@@ -55,6 +56,15 @@ MODELS = {
     ),
     "narrow, valid": stack((12, 2, 1), layers.Conv2D(4, (3, 2), (2, 1))),
     "depthwise": stack((8, 8, 3), layers.SeparableConv2D(4, 3), layers.GlobalAveragePooling2D()),
+    "strided, many channels": stack(
+        (9, 12, 16), layers.Conv2D(16, (3, 2), 2, "same"), layers.Conv2D(16, 1, (2, 3))
+    ),
+    "strided depthwise": stack(
+        (9, 8, 5),
+        layers.DepthwiseConv2D(3, 2, "same"),
+        layers.BatchNormalization(),
+        layers.DepthwiseConv2D((3, 2), padding="same"),
+    ),
     "dense": stack(
         (5,),
         layers.Normalization(mean=2.0, variance=9.0),
@@ -72,6 +82,7 @@ def test_logits_and_gradients_are_the_keras_models(name):
     shape = model.input_shape[1:]
     tuned = rewritten(model, rows(8, shape)).tuned(8, False)
     assert tuned.rewritten
+    tf.function(with_gradient(tuned.function))(rows(8, shape))  # Only a graph is optimised.
     x = tf.constant(np.rint(rows(8, shape, seed=3)))  # Other rows than the check's, with ties.
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(x)

@@ -71,8 +71,9 @@ class Classifier:
         known = card.Card()
         if named := model if isinstance(model, Named) else Named.read(model):
             self.source, model = str(named), named.load()
-            preprocess = preprocess or ENTRIES[named.name].preprocess
-            bounds, self._usual_shape = bounds or (0, 255), (299, 299, 3)
+            if preprocess is None:
+                bounds, self._usual_shape = bounds or (0, 255), (299, 299, 3)
+            preprocess = ENTRIES[named.name].after(preprocess)
         elif usercode.is_reference(model):
             model = usercode.call(model)
         elif self.source is not None:

@@ -107,7 +107,7 @@ def evaluate(
             file.py:function. Tables and recordings may come in several files.
         attack: auto, noise, fgsm, bim, pgd, apgd, capgd, gcbim, square, deepfool,
             carliniwagner, ddn, fmn, sigmazero, mifgsm, dim, tim, ditim, pertom, sia or bsr; repeat
-            it for several. The default is auto, or with --transfer mifgsm.
+            it for several. The default is auto, and with --transfer mifgsm too.
         norm: The default is linf, or l2 where the attack or the unit needs it.
         eps: A budget such as 0.03 or 8/255; repeat it for several. For a table, in standard
             deviations of each column. The default is a sweep that suits the data.
@@ -148,7 +148,7 @@ def evaluate(
     """
     if not data:
         raise InputError("Expected a data set after the model: tfadv evaluate MODEL DATA.")
-    usual = tfadv.attacks.default_attack(transfers=bool(transfer))
+    usual = tfadv.attacks.defaults(transfers=bool(transfer))
     tuning = {key: v for key, v in {"steps": steps, "restarts": restarts}.items() if v is not None}
     classifier = _classifier(model, preprocess, classes, output, threshold)
     classifier = tfadv.Classifier(
@@ -160,7 +160,7 @@ def evaluate(
         out or _new(Path(model.partition(".py:")[0].partition("=")[0]).stem),
         overwrite,
         json,
-        attacks=[tfadv.attacks.named(name, **tuning) for name in attack or [usual]],
+        attacks=[tfadv.attacks.named(name, **tuning) for name in attack or usual],
         norm=norm,
         eps=eps,
         psr=psr,

@@ -149,13 +149,11 @@ class Network:
     def batch_size(self, rows: int) -> int:
         """One of a few sizes: as large as keeps the widest layer in the cache, or fills a GPU."""
         room = 2**25 if tf.config.list_logical_devices("GPU") else 2**19
-        size = max(
-            [n for n in (8, 64, 512, 4096) if n <= min(room // self._widest, 2 * rows)], default=1
-        )
         # Weights that do not fit in the cache are read again for each batch, however small.
-        if rows >= 4 and self._weight_count > 2**22 >= self._widest:
-            return max(size, 8 if self._widest <= 2**20 else 4)
-        return size
+        heavy = self._weight_count > 2**22 >= self._widest
+        fits = max(room, heavy * self._weight_count // 4) // self._widest
+        least = 4 if heavy and rows >= 4 else 1
+        return max([n for n in (8, 64, 512, 4096) if n <= min(fits, 2 * rows)], default=least)
 
     @property
     def _weight_count(self) -> int:

@@ -56,7 +56,8 @@ class Target:
             )
 
     def predict(self, x: NDArray[Any]) -> NDArray[np.int64]:
-        classes = self.job.predict(x)
+        size = self.job.network.batch_size(len(x))
+        classes = dataclasses.replace(self.job, size=size).predict(x)
         if np.any(classes < 0):
             raise InputError(f"{self.name} returns NaN for some of the rows.")
         return self.numbers[classes]

@@ -38,9 +38,9 @@ _KINDS = (
 ATTACKS: dict[str, type[Method]] = {kind.__name__.lower(): kind for kind in _KINDS}
 
 
-def default_attack(*, transfers: bool) -> str:
+def defaults(*, transfers: bool) -> list[str]:
     """Auto's examples lie just past their own model's boundary, so few of them would transfer."""
-    return "mifgsm" if transfers else "auto"
+    return ["auto", "mifgsm"] if transfers else ["auto"]
 
 
 def named(name: str, **settings: object) -> Any:

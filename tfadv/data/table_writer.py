@@ -1,12 +1,14 @@
 """Write a table's rows back as ARFF or CSV, in its own columns and units."""
 
 import csv
+import io
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+import orjson
 
 from tfadv.data.cells import FORMULA, looks_numeric
 from tfadv.data.dataset import Column, Dataset
@@ -25,16 +27,13 @@ def write_table(path: str | Path, data: Dataset, *, append: bool = False) -> Non
     with path.open("a" if append else "w", encoding="utf-8", newline="") as file:
         for start in range(0, len(data), _BLOCK):
             fields = _fields(data.take(np.arange(start, min(start + _BLOCK, len(data)))))
-            rows = zip(*(_spelled(field, is_arff) for field in fields), strict=True)
             if not (append or start):
                 if is_arff:
                     file.writelines(["@RELATION table\n", *map(_declared, fields), "@DATA\n"])
                 else:
                     csv.writer(file).writerow(as_text(field.column.name) for field in fields)
-            if is_arff:
-                file.writelines(",".join(row) + "\n" for row in rows)
-            else:
-                csv.writer(file).writerows(rows)
+            end = "\n" if is_arff else "\r\n"
+            file.write(end.join(map(",".join, zip(*_spelled(fields, is_arff), strict=True))) + end)
 
 
 def write_csv(path: Path, headings: Iterable[object], rows: Iterable[Iterable[object]]) -> None:
@@ -57,12 +56,24 @@ def _fields(data: Dataset) -> list[Field]:
     return sorted(fields, key=lambda field: place.get(field.column.name, len(place)))
 
 
-def _spelled(field: Field, is_arff: bool) -> Iterable[str]:
-    text = field.text()
-    if field.is_text or field.column.values is not None:
-        spelling = {cell: (_quoted if is_arff else as_text)(cell) for cell in set(text)}
-        return map(spelling.__getitem__, text)
-    return np.where(text == "", "?", text) if is_arff else text
+def _spelled(fields: list[Field], is_arff: bool) -> Iterator[Iterable[str]]:
+    """Each row's text for a column of words, or for a run of columns of numbers."""
+    for words, run in itertools.groupby(fields, lambda f: f.is_text or f.column.values is not None):
+        if words:
+            for text in map(Field.text, run):
+                spelling = {cell: (_quoted if is_arff else _in_csv)(cell) for cell in set(text)}
+                yield map(spelling.__getitem__, text)
+            continue
+        # orjson writes the same shortest digits as `repr`, many times as fast.
+        numbers = np.ascontiguousarray(np.array([field.cells for field in run], float).T)
+        rows = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+        rows = rows.replace(".0,", ",").replace(".0]", "]").replace("null", "?" * is_arff)
+        yield rows[2:-2].split("],[")
+
+
+def _in_csv(text: str) -> str:
+    csv.writer(line := io.StringIO()).writerow([as_text(text), ""])
+    return line.getvalue().removesuffix(",\r\n")
 
 
 def _quoted(text: str) -> str:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import tfadv
 from tfadv import cluster, diagnosis, folder, metrics
-from tfadv.attacks import Method, default_attack, named
+from tfadv.attacks import Method, defaults, named
 from tfadv.classifier import wrap
 from tfadv.data import Dataset, select
 from tfadv.engine.job import check_pairing
@@ -91,7 +91,7 @@ def evaluate(
     Args:
         model: A `Classifier`, or anything that one can be made from.
         data: What `tfadv.data.load` opens, a data set, (x, y), x alone or a `tf.data.Dataset`.
-        attacks: Attacks, or their names. The default is Auto, or with `transfer` MI-FGSM.
+        attacks: Attacks, or their names. The default is Auto, and with `transfer` MI-FGSM too.
         mask: True where a value may change.
         rules: `Rules`, a TOML file or a shipped file's name.
         transfer: Other models to score the examples on.
@@ -100,7 +100,7 @@ def evaluate(
         progress: Called with the work done and the work in all.
     """
     if attacks is None:
-        attacks = default_attack(transfers=bool(_several(transfer)))
+        attacks = defaults(transfers=bool(_several(transfer)))
     chosen = tuple(named(a) if isinstance(a, str) else a for a in _several(attacks))
     given = {"eps": _several(eps), "psr": _several(psr), "pnr": _several(pnr)}
     norm = norm or _default_norm(chosen, in_db=bool(given["psr"] or given["pnr"]))

@@ -15,9 +15,12 @@ Study = dict[str, Any]
 
 def page(study: Study, source: Path, out: Path) -> Page:
     _rates(study, out)
-    for name, rows in study.get("sheets", {}).items():
+    sheets = {
+        out / Path(f"{name}.png").name: rows for name, rows in study.get("sheets", {}).items()
+    }
+    for path, rows in sheets.items():
         sheet(
-            out / f"{name}.png",
+            path,
             [[(title, np.array(image)) for title, image in row] for row in rows],
         )
     lead = (
@@ -37,7 +40,7 @@ def page(study: Study, source: Path, out: Path) -> Page:
         {
             "Attacks": [*_tables(study), *benign, out / "rates.png", out / "destinations.png"],
             "Beyond the paper": _future_work(study["future"]) if "future" in study else [],
-            "Flows as images": [out / f"{name}.png" for name in study.get("sheets", ())],
+            "Flows as images": list(sheets),
             "Notes": study.get("notes", ()),
         },
         study,

@@ -16,7 +16,8 @@ PAPER = {"accuracy": 0.37, "changed_share": 0.114, "ssim": 0.946}
 def page(study: dict[str, Any], source: Path, out: Path) -> Page:
     _trade_off(study["models"], out / "trade-off.png")
     sections: dict[str, list[Block]] = {"The mask against its controls": [out / "trade-off.png"]}
-    for name, found in study["models"].items():
+    for given, found in study["models"].items():
+        name = Path(given).name  # It names files, which must stay in the folder.
         sections[name] = [*_tables(name, found)]
         if "example" in found:
             sections[name] += _example(found["example"], out, name)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -25,6 +26,10 @@ class Entry:
     deviation: tuple[float, float, float]
     repository: str | None = None
     bgr: bool = False
+
+    def after(self, own: Callable[[tf.Tensor], tf.Tensor] | None) -> Any:
+        """The model's preprocessing, after a user's own from their data to pixels."""
+        return self.preprocess if own is None else lambda x: self.preprocess(own(x))
 
     def preprocess(self, pixels: tf.Tensor) -> tf.Tensor:
         if len(pixels.shape) != 4 or pixels.shape[3] != 3:
