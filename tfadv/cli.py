@@ -52,7 +52,7 @@ def demo(*, out: Path | None = None, overwrite: bool = False) -> None:
         overwrite: Replace the run that is in that folder.
     """
     frames = tfadv.data.generate_radio(240, snr_db=range(20, 31, 2))
-    attacks = ("noise", "pgd")
+    attacks = ("noise", "fgsm", "pgd")
     _job(tfadv.models.RADIO_CNN, frames, out or _new("demo"), overwrite, attacks=attacks)
 
 

@@ -42,9 +42,10 @@ def show(run: Run, source: Path, out: Path) -> Table | None:
     with drawn(out / "examples.png", len(was), 1 if panels is _values else 3, size) as grid:
         for row, a, b, title, credit in zip(grid, was, now, titles, shown["credits"], strict=True):
             panels(row, a, b)
-            row[0].set_title(_short(title), loc="left", fontsize=9).set_in_layout(len(title) < 35)
+            row[0].set_title(_short(title), loc="left", fontsize=9).set_in_layout(False)
+            row[-1].set_title(" ", fontsize=9, loc="right")  # Keeps room for a long title.
             if credit:
-                row[0].set_xlabel(f"clean\n{_short(credit)}", fontsize=7)
+                row[0].set_xlabel(f"clean\n{_short(credit)}", fontsize=7, loc="left")
     return None
 
 
