@@ -164,7 +164,7 @@ def impossible(result: tfadv.Result, rules: tfadv.Rules) -> list[float]:
     """The share of the successes that break a rule, and one other than whole numbers."""
     fell = result[result.attacked & result.success]
     books = rules.book, dataclasses.replace(rules, integer=()).book
-    return [1 - book.valid(fell.adversarial, fell.original).mean() for book in books]
+    return [metrics.mean(~book.valid(fell.adversarial, fell.original)) for book in books]
 
 
 def sheets(results: Results, model: Any, summary: dict[str, Any]) -> dict[str, Any]:

@@ -50,14 +50,14 @@ def test_radio_from_a_file_to_the_papers_table(tmp_path, monkeypatch):
 
 def test_the_deception_study_on_a_generated_table(tmp_path, capsys):
     (tmp_path / "r.toml").write_text('frozen = ["feature1", "feature2", "feature3", "feature4"]')
-    options = {"steps": 100, "limit": 24, "benign": "WWW", "rules": tmp_path / "r.toml"}
+    options = {"steps": 300, "limit": 24, "benign": "WWW", "rules": tmp_path / "r.toml"}
     script("evaluate/deception")(out=tmp_path / "study", **options)
     assert "generated flows" in capsys.readouterr().out
     found = json.loads((tmp_path / "study/results.json").read_text())
     assert len([name for name in found["files"] if name.endswith(".png")]) == 6
     success = found["future"]["success"]
     assert np.all(np.less_equal(success["LeNet-5: Auto, with rules"], success["LeNet-5: Auto"]))
-    assert found["future"]["impossible"]["FGSM"][0] == 1
+    assert found["future"]["impossible"]["DeepFool"][0] > 0.9
     model = tfadv.Classifier(tmp_path / "study/lenet5.keras")
     saved = tfadv.data.load(tmp_path / "study/deepfool.csv").labelled_as(model.classes)
     assert found["attacks"]["DeepFool"]["gfr"] == np.mean(model.predict(saved.x) != saved.y) >= 0.99

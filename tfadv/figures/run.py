@@ -67,8 +67,8 @@ def accuracy(
             low, high = zip(*(e["robust_accuracy_interval"] for e in entries), strict=True)
             axes.vlines(eps, low, high, color=line.get_color(), alpha=0.5)
             wholes += [(whole, line.get_color())] * bool(whole)
-        axes.set_xlim(axes.get_xlim())
         for whole, colour in wholes:
+            axes.set_xlim(axes.get_xlim())  # The budgets set the range, not the nearest row.
             eps, robust = whole["eps"], whole["robust_accuracy"]
             ends = [max([*eps, *budgets])][: len(eps)]
             axes.step(eps + ends, robust + robust[-1:], where="post", color=colour)
