@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import tensorflow as tf
 
 from tfadv.attacks import parts
-from tfadv.attacks.base import Attack, Seen, State, Task, log_odds, split
+from tfadv.attacks.base import Attack, Seen, State, Task, split
 from tfadv.region import choose, flatten
 from tfadv.rules.repair import penalty
 
@@ -59,7 +59,7 @@ class APGD(Attack):
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         if self.loss == "ce":
-            return log_odds(logits, task.label) * (1 if task.targeted else -1)
+            return task.odds(logits)
         if task.targeted:
             lead = task.margin(logits)
         else:

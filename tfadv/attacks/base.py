@@ -49,6 +49,10 @@ class Task:
         """Fresh keys for each step, apart from the draws of the start."""
         return random.mix(self.keys, step + 2**16)
 
+    def odds(self, logits: tf.Tensor) -> tf.Tensor:
+        """The log-odds of the attack's goal: the target, or any class but the true one."""
+        return log_odds(logits, self.label) * (1 if self.targeted else -1)
+
     def margin(self, logits: tf.Tensor) -> tf.Tensor:
         """By how much each row is past the boundary; negative until the model is fooled."""
         own, others = split(logits, self.label)

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfadv.attacks.base import Attack, Seen, State, Task, log_odds
+from tfadv.attacks.base import Attack, Seen, State, Task
 from tfadv.attacks.schedules import cosine
 from tfadv.region import length
 
@@ -55,8 +55,7 @@ class DDN(_Radial):
         return {**super().init(task), "late": tf.zeros_like(task.label, tf.bool)}
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
-        odds = log_odds(logits, task.label) * (1 if task.targeted else -1)
-        return tf.where(state["late"], task.margin(logits), odds)
+        return tf.where(state["late"], task.margin(logits), task.odds(logits))
 
     def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
         region, delta = task.region, state["delta"]

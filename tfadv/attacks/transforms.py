@@ -6,7 +6,7 @@ axes, so on signals as on images.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -17,6 +17,8 @@ from tfadv.region import choose
 from tfadv.spatial import Grid, warp
 
 Transform = Callable[[Task, tf.Tensor, tf.Tensor], tf.Tensor]
+
+_ONE_BEFORE = [(0, 0), (0, 0), (1, 0)]
 
 
 def resize_and_pad(probability: float = 0.5, growth: float = 330 / 299) -> Transform:
@@ -55,7 +57,7 @@ def shuffle_and_rotate(blocks: int = 3, degrees: float = 24.0) -> Transform:
                 random.uniform(keys, (2, blocks**axis, blocks), axis), axis=1
             )
             ends = tf.cumsum(shares, axis=2) / tf.reduce_sum(shares, axis=2, keepdims=True)
-            edges = tf.cast(tf.round(tf.pad(ends, [(0, 0), (0, 0), (1, 0)]) * side), tf.int32)
+            edges = tf.cast(tf.round(tf.pad(ends, _ONE_BEFORE) * side), tf.int32)
             block, offset, length = _locate(grid, axis, edges, block)
             # A block is read from behind those that draw an earlier turn.
             earlier = tf.cast(turns[..., None, :] < turns[..., None], tf.int32)
@@ -108,20 +110,6 @@ def block_operations(blocks: int = 3) -> Transform:
         return grid.restore(tf.where((way == 2 * rank + 2)[..., None], noisy, moved))
 
     return transform
-
-
-def chained(transforms: Sequence[Transform]) -> Transform:
-    """One transform after another, each with keys of its own."""
-
-    def transform(task: Task, x: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
-        for i, each in enumerate(transforms):
-            x = each(task, x, random.mix(keys, i))
-        return x
-
-    return transform
-
-
-_ONE_BEFORE = [(0, 0), (0, 0), (1, 0)]
 
 
 def _below(uniform: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:

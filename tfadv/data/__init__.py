@@ -1,4 +1,4 @@
-"""Data sets: readers, writers and generators. None of them imports TensorFlow."""
+"""Data sets: readers, writers and generators. Only reading an image imports TensorFlow."""
 
 from tfadv.data.dataset import Column, Dataset
 from tfadv.data.flow_generator import generate_flows

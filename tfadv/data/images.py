@@ -23,6 +23,7 @@ _LARGEST_KEPT = 640 * 640
 _LABELS = {"label": 0, "class": 0, "target": 0, "truelabel": 1, "predictionstring": 0}
 
 Shape = Sequence[int | None]
+Index = tuple[Path, dict[str, Any], list[str | None]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,10 +51,18 @@ class Listing:
     def classes(self) -> list[str]:
         return sorted({name.split("/")[0] for name in self.images if "/" in name})
 
-    def index(self) -> tuple[Path, dict[str, Any], list[str | None]] | None:
+    def index(self) -> Index | None:
         """The CSV that names the images: its path, its other columns, and each row's image."""
-        from tfadv.data.csv_file import read_csv  # Slow to import.
+        tops = [name for name in self.others if "/" not in name and name[0] != "."]
+        tables = [self.folder / name for name in tops if name.lower().endswith(".csv")]
+        known = self._by_name() if tables else {}
+        found = [index for path in tables if (index := self._index_in(path, known))]
+        if len(found) > 1:
+            raise InputError(f"Several files label the images: {listed(f[0] for f in found)}.")
+        return found[0] if found else None
 
+    def _by_name(self) -> dict[str, str | None]:
+        """Each image under every name that a CSV may give it."""
         known: dict[str, str | None] = {}
         for image in self.images:
             path = PurePosixPath(image)
@@ -62,26 +71,25 @@ class Listing:
                 known[key] = None if key in known else image  # Two images may share a name.
         known |= {image: image for image in self.images}
         # A CSV's reader takes an all-digit name such as 007 for a number.
-        known = {key.lstrip("0") or "0": v for key, v in known.items() if key.isdigit()} | known
-        found = []
-        for name in self.others:
-            if name.lower().endswith(".csv") and "/" not in name and name[0] != ".":
-                with explained(f"Cannot read {self.folder / name}"):
-                    columns = {f.column.name: f.text() for f in read_csv(self.folder / name, [])}
-                for heading, cells in columns.items():
-                    keys = [cell.replace("\\", "/").removeprefix("./") for cell in cells]
-                    if 2 * len(set(keys) & known.keys()) > min(len(keys), len(self.images)):
-                        del columns[heading]
-                        rows = [known.get(key) for key in keys]
-                        if None in rows:
-                            bad = keys[rows.index(None)]
-                            count = "several images" if bad in known else "no image"
-                            raise InputError(f"{self.folder / name}: {bad!r} names {count}.")
-                        found.append((self.folder / name, columns, rows))
-                        break
-        if len(found) > 1:
-            raise InputError(f"Several files label the images: {listed(f[0] for f in found)}.")
-        return found[0] if found else None
+        return {key.lstrip("0") or "0": v for key, v in known.items() if key.isdigit()} | known
+
+    def _index_in(self, path: Path, known: dict[str, str | None]) -> Index | None:
+        from tfadv.data.csv_file import read_csv  # Slow to import.
+
+        with explained(f"Cannot read {path}"):
+            columns = {field.column.name: field.text() for field in read_csv(path, [])}
+        for heading, cells in columns.items():
+            keys = [cell.replace("\\", "/").removeprefix("./") for cell in cells]
+            if 2 * len(set(keys) & known.keys()) <= min(len(keys), len(self.images)):
+                continue
+            rows = [known.get(key) for key in keys]
+            if None in rows:
+                bad = keys[rows.index(None)]
+                count = "several images" if bad in known else "no image"
+                raise InputError(f"{path}: {bad!r} names {count}.")
+            del columns[heading]
+            return path, columns, rows
+        return None
 
 
 def read_images(

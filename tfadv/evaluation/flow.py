@@ -252,13 +252,16 @@ def _attack_all(
         nonlocal done
         progress(done := done + rows, count * sum(map(len, context.shards)))
 
+    def digest() -> str:
+        return hashlib.sha256(rows_hash.digest() + labels_hash.digest()).hexdigest()
+
     def pieces() -> Iterator[tuple[tuple[int, str], Piece]]:
         for number, rows in enumerate(context.shards):
             own: Dataset = dataclasses.replace(data.take(rows), aside={})
             check_finite(work.encoding, x := own.x[:], rows, data.source)
             rows_hash.update(x.tobytes())
             labels_hash.update(b"" if own.y is None else own.y.tobytes())
-            so_far = hashlib.sha256(rows_hash.digest() + labels_hash.digest()).hexdigest()
+            so_far = digest()
             if store.has(number, so_far):
                 advance(count * len(rows))
                 continue
@@ -274,4 +277,4 @@ def _attack_all(
             for tag, arrays in cluster.spread(client, sent, pieces()):
                 store.put(*tag, arrays)
                 advance(count * len(context.shards[tag[0]]))
-    return hashlib.sha256(rows_hash.digest() + labels_hash.digest()).hexdigest()
+    return digest()

@@ -36,9 +36,10 @@ def _tables(study: dict[str, Any]) -> list[Any]:
         f"{points(gain[0], gain[1], '+')} points over {name}"
         for name, gain in study["gains"].items()
     )
+    settings = study["settings"]
     return [
         f"{study['rows']:,} images of {study['data']} that every model gets right, with a budget "
-        "of {eps:g} and {steps} steps. Intervals are at 95%.".format(**study["settings"]),
+        f"of {settings['eps']:g} and {settings['steps']} steps. Intervals are at 95%.",
         Table(
             "quality",
             "Likeness to the clean image, and the mean success on models other than the source",

@@ -5,7 +5,7 @@ import graphlib
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -105,7 +105,7 @@ class Rulebook:
         xp = module_of(rows)
         return rows if self.absent is None else xp.where(rows == self.absent, np.nan, rows)
 
-    def _refuse(self, *rules: str) -> None:
+    def _refuse(self, *rules: str) -> NoReturn:
         said = " and ".join(dict.fromkeys(rules))
         raise InputError(f"These rules in {self.source} contradict each other: {said}.")
 
@@ -155,7 +155,6 @@ class Rulebook:
             return list(graphlib.TopologicalSorter(before).static_order())
         except graphlib.CycleError as error:
             self._refuse(*(repr(relation.text) for relation in error.args[1]), "they form a circle")
-            raise
 
     def _check_chains(self) -> None:
         """Carry each lower limit up the chains of orders, to find one above an upper limit."""
