@@ -81,6 +81,10 @@ def test_an_image_of_enormous_dimensions_is_refused(tmp_path):
     (tmp_path / "huge.ppm").write_bytes(b"P6 12000 12000 255 ")
     with pytest.raises(InputError, match=r"huge\.ppm.*exceeds limit"):
         load(tmp_path)
+    for name, side in (("a.png", 5), ("b.png", 6)):  # Other sizes first, so it is read later.
+        Image.new("RGB", (side, side)).save(tmp_path / name)
+    with pytest.raises(InputError, match=r"huge\.ppm.*exceeds limit"):
+        load(tmp_path).x[:]
 
 
 @pytest.mark.parametrize(
@@ -211,10 +215,19 @@ def test_a_failed_download_or_a_wrong_file_is_an_error(tmp_path, monkeypatch):
         raise OSError("no route")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", fail)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(InputError, match="Cannot download the weights of resnet18: no route"):
         tfadv.Classifier("resnet18")
     safetensors.numpy.save_file({"fc.bias": np.zeros(1000, "f4")}, tmp_path / "part.safetensors")
     with pytest.raises(InputError, match=r"lacks conv1\.weight"):
         tfadv.Classifier(f"resnet18={tmp_path}/part.safetensors")
+    # Once the hub's cache holds the file, nothing is asked of the hub.
+    cache = tmp_path / "models--timm--resnet18.a1_in1k"
+    (cache / "snapshots/1").mkdir(parents=True)
+    (cache / "refs").mkdir()
+    (cache / "refs/main").write_text("1")
+    (tmp_path / "part.safetensors").rename(cache / "snapshots/1/model.safetensors")
+    with pytest.raises(InputError, match=r"lacks conv1\.weight"):
+        tfadv.Classifier("resnet18")
     with pytest.raises(InputError, match="among 'vgg19'"):
         tfadv.models.pretrained("vgg16")

@@ -4,11 +4,13 @@ import gzip
 import json
 import os
 import pickle
+import shutil
 import zipfile
 
 import h5py
 import numpy as np
 import pytest
+import sigmf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -80,6 +82,12 @@ def test_d4_a_pickle_may_build_arrays_and_nothing_else(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+def test_a_pickle_whose_type_is_damaged_does_not_crash_numpy(tmp_path):
+    content = pickle.dumps({("BPSK", 0): np.full((2, 2, 4), 7, ">f4")}, 2)
+    (tmp_path / "set.pkl").write_bytes(content.replace(b"NNNJ", b"NJ"))
+    assert b"NNNJ" in content and np.all(load(tmp_path / "set.pkl").x == 7)
+
+
 def recording(folder, kind, annotations, count=640):
     samples = np.stack([np.arange(count), -np.arange(count)], axis=1)
     stored = samples.astype("<i2") if kind == "ci16_le" else (samples / 2**15).astype("<f4")
@@ -107,6 +115,40 @@ def test_d5_sigmf_without_annotations_and_cut_short(tmp_path):
     assert data.y is None and data.x.shape == (5, 128, 2)
     with pytest.raises(InputError, match=r"a\.sigmf-meta is cut short"):
         load(recording(tmp_path, "cf32_le", [(0, 900, "bpsk")]), frame=128)
+
+
+def test_sigmf_header_bytes_checksums_and_archives(tmp_path):
+    path = recording(tmp_path, "cf32_le", [])
+    meta, clean = json.loads(path.read_text()), load(path, frame=128).x[:]
+    sigmf.fromfile(str(path)).tofile(str(tmp_path / "packed.sigmf.gz"))
+    np.testing.assert_array_equal(load(tmp_path / "packed.sigmf.gz", frame=128).x[:], clean)
+
+    captures = [{"core:sample_start": start, "core:header_bytes": 8} for start in (0, 256)]
+    path.write_text(json.dumps(meta | {"captures": captures}))
+    with pytest.raises(InputError, match="header bytes between its captures"):
+        load(path, frame=128)
+    path.write_text(json.dumps(meta | {"global": meta["global"] | {"core:sha512": "0" * 128}}))
+    with pytest.raises(InputError, match=r"a\.sigmf-meta are damaged"):
+        load(path, frame=128)
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="open files cannot be counted here")
+def test_many_recordings_do_not_all_stay_open(tmp_path):
+    path = recording(tmp_path, "cf32_le", [(0, 128, "bpsk")])
+    for number in range(150):
+        for suffix in (".sigmf-meta", ".sigmf-data"):
+            shutil.copy(path.with_suffix(suffix), tmp_path / f"{number}{suffix}")
+    before, data = len(os.listdir("/dev/fd")), load(tmp_path, frame=128)
+    assert len(data.x[:]) == 151 and len(os.listdir("/dev/fd")) < before + 100
+
+
+@pytest.mark.parametrize("huge", [{"X": (10**12, 2)}, {"X": (2, 10**12)}, {"Y": (10**12, 24)}])
+def test_an_hdf5_header_that_claims_a_huge_array(tmp_path, huge):
+    with h5py.File(tmp_path / "huge.h5", "w") as file:
+        for name, shape in ({"X": (2, 2)} | huge).items():
+            file.create_dataset(name, shape, "f4", chunks=(1, 2))
+    with pytest.raises(InputError, match="past the 64 GB"):
+        load(tmp_path / "huge.h5")
 
 
 def test_idx_is_written_to_its_specification(tmp_path):

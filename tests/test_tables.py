@@ -56,7 +56,13 @@ def test_d1_arff_as_weka_reads_it(opened):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("1", "expected 2 values, found 1"), ("one,a", "holds text"), ("1,z%", "'z' is not among")],
+    [
+        ("1", "expected 2 values, found 1"),
+        ("1;a", "needs commas between values"),
+        ("1,5,a", "decimal points"),
+        ("one,a", "holds text"),
+        ("1,z%", "'z' is not among"),
+    ],
 )
 def test_a_bad_arff_row_names_its_line(opened, row, message):
     with pytest.raises(InputError, match=rf"t\.arff, line 7: .*{message}"):
@@ -189,6 +195,33 @@ def test_values_in_two_letter_cases_are_one(opened):
     assert data.columns == (Column("proto", ("tcp",)),)
     assert data.classes == ("Benign", "DoS") and data.y.tolist() == [0, 1, 0]
     assert "'BENIGN'" in data.notes[1]
+
+
+def test_a_last_full_stop_makes_no_other_class(opened):
+    data = opened("n,label\n1,normal\n2,normal.\n3,smurf.\n4,normal\n")
+    assert data.classes == ("normal", "smurf.") and data.y.tolist() == [0, 0, 1, 0]
+    assert data.labelled_as(("smurf", "normal")).y.tolist() == [1, 1, 0, 1]
+
+
+def test_valid_utf_8_is_never_taken_for_another_encoding(opened):
+    names = ["船戒酚钧船戒", "Web Attack", "Café scan", "船戒酚钧船戒", "船戒酚钧船戒"]
+    lines = (f"{i},2017-07-03 08:55:58,1200,0.5,tcp,{name}\n" for i, name in enumerate(names))
+    data = opened("Flow ID,Timestamp,Duration,Bytes/s,Proto,Label\n" + "".join(lines))
+    assert [data.classes[label] for label in data.y] == names
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_long_csv_with_gaps_is_read_alike_in_every_block(opened, mark):
+    cells = [*["1.5", "", "?", "2.125"] * 1024, *["3.125", "n/a"] * 2048, "1234.25"]
+    data = opened("n;m\n" + "".join(f"{cell.replace('.', mark)};1\n" for cell in cells))
+    np.testing.assert_array_equal(data.x[:, 0], [float(c) if "." in c else NAN for c in cells])
+
+
+def test_a_guessed_class_column_is_named(opened):
+    assert opened("n,proto\n1,tcp\n2,udp\n").notes == (
+        "The class is taken from the last column, 'proto'; see --label.",
+    )
+    assert opened("n,proto\n1,tcp\n2,udp\n", label="proto").notes == ()
 
 
 def test_a_formula_stays_text(tmp_path):

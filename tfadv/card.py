@@ -75,10 +75,11 @@ def write_beside(saved_model: Path, card: Card) -> None:
 
 def read(path: Path) -> Card:
     """The card of a model file; an empty one, if it has none."""
-    member = zipfile.Path(path, _MEMBER) if path.suffix == ".keras" else path / _EXTRA / _MEMBER
-    if not member.exists():
+    root = zipfile.Path(path) if path.suffix == ".keras" else path
+    found = [member for member in (root / _MEMBER, root / _EXTRA / _MEMBER) if member.exists()]
+    if not found:
         return Card()
-    stored = json.loads(member.read_bytes())
+    stored = json.loads(found[0].read_bytes())
     if stored["format"] > FORMAT:
         raise InputError(f"{path} was saved by a newer tfadv; upgrade to open it.")
     return Card(

@@ -8,6 +8,7 @@ import pickle
 import sys
 import threading
 import uuid
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -37,10 +38,11 @@ def connected(workers: int | None, scheduler: str | None) -> Iterator[Any]:
 def _local(distributed: Any, count: int) -> Any:
     """Workers that each see one GPU, or their own share of the cores."""
     import tensorflow as tf
+    from dask.system import CPU_COUNT  # It heeds a container's limit.
 
     gpus = [str(i) for i in range(len(tf.config.list_physical_devices("GPU")))]
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(gpus)).split(",")[: len(gpus)]
-    threads = str(max((os.cpu_count() or 1) // count, 1))
+    threads = str(max(CPU_COUNT // count, 1))
 
     def worker(number: int) -> dict[str, Any]:
         env = {"TF_NUM_INTRAOP_THREADS": threads, "TFADV_LANES": threads}
@@ -73,12 +75,12 @@ def spread(client: Any, work: Any, pieces: Iterable[tuple[T, Any]]) -> Iterator[
     ):
         # As a task and not as scattered data, it outlives any worker.
         key, pickled = uuid.uuid4().hex, cloudpickle.dumps(work)
-        shared = client.submit(bytes, pickled, key=f"tfadv-work-{key}")
+        shared = _submit(client, bytes, pickled, key=f"tfadv-work-{key}")
     pieces, tags, running = iter(pieces), dict[str, T](), distributed.as_completed(loop=client.loop)
     while True:
         room = 2 * max(len(client.nthreads()), 1) - len(tags)
         for tag, piece in itertools.islice(pieces, max(room, 0)):
-            future = client.submit(_do, key, shared, pickle.dumps(piece), pure=False)
+            future = _submit(client, _do, key, shared, pickle.dumps(piece), pure=False)
             tags[future.key] = tag
             running.add(future)
         if not tags:
@@ -91,6 +93,12 @@ def spread(client: Any, work: Any, pieces: Iterable[tuple[T, Any]]) -> Iterator[
                 "One shard stopped several workers in turn, probably for lack of memory; try a "
                 "smaller --shard-rows or --batch-size."
             ) from None
+
+
+def _submit(client: Any, *call: Any, **options: Any) -> Any:
+    with warnings.catch_warnings():  # Dask advises scattering, whose data dies with its worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(*call, **options)
 
 
 def _do(key: str, work: bytes, piece: bytes) -> Any:

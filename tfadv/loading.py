@@ -45,27 +45,34 @@ class SavedModel:
 
 
 def open_model(path: Path) -> Callable[..., Any]:
-    """Open a `.keras` file, an `.h5` file of Keras 2 or 3, or a SavedModel folder."""
+    """Open a `.keras` file or folder, an `.h5` file of Keras 2 or 3, or a SavedModel folder."""
     if not path.exists():
         raise InputError(f"There is no model at {path}.")
     if (path / "saved_model.pb").exists():
         with explained(f"Cannot open the SavedModel {path}"):
             return SavedModel(path)
-    if path.suffix not in (".keras", ".h5", ".hdf5"):
-        raise InputError(
-            f"Expected .keras, .h5, a SavedModel folder or file.py:function, received {path}."
-        )
-    if not (zipfile.is_zipfile(path) if path.suffix == ".keras" else h5py.is_hdf5(path)):
-        raise InputError(f"{path} is empty, cut short or not a {path.suffix} file.")
+    if not (path / "config.json").exists():  # What Keras saves with zipped=False.
+        _check_file(path)
     with explained(f"Keras cannot open {path}", _OWN_CODE), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # Advice to those who wrote the model.
         model = _early_sequential(path)
         return model or keras.models.load_model(path, compile=False, safe_mode=True)
 
 
+def _check_file(path: Path) -> None:
+    if path.suffix not in (".keras", ".h5", ".hdf5"):
+        raise InputError(
+            f"Expected .keras, .h5, a SavedModel folder or file.py:function, received {path}."
+        )
+    if path.suffix == ".keras" and h5py.is_hdf5(path):
+        raise InputError(f"{path} is HDF5, as early Keras 2 saved it; rename it to end in .h5.")
+    if not (zipfile.is_zipfile(path) if path.suffix == ".keras" else h5py.is_hdf5(path)):
+        raise InputError(f"{path} is empty, cut short or not a {path.suffix} file.")
+
+
 def _early_sequential(path: Path) -> keras.Model | None:
     """Rebuild a Sequential of Keras 2.1 or earlier, whose config Keras 3 rejects: a bare list."""
-    if path.suffix == ".keras":
+    if not h5py.is_hdf5(path):
         return None
     with h5py.File(path) as file:
         entries = json.loads(file.attrs.get("model_config", "{}")).get("config")

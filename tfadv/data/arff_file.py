@@ -96,7 +96,10 @@ class _Lines:
 
     def explain(self, error: Exception) -> str:
         if isinstance(error, arff.BadDataFormat):
-            return f"expected {len(self.names)} values, found {len(_tokens(self.line))}"
+            found = len(_tokens(self.line))
+            spreadsheet = ";" in self.line or found > len(self.names)
+            hint = "; ARFF needs commas between values, and decimal points" * spreadsheet
+            return f"expected {len(self.names)} values, found {found}{hint}"
         if isinstance(error, arff.BadNumericalValue):
             return f"a numeric column holds text, in {self.line[:80]!r}"
         if isinstance(error, arff.BadNominalValue):

@@ -1,5 +1,6 @@
 """Work out whether a CSV column holds numbers, categories or free text."""
 
+import collections
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from tfadv.data.table import Field, nominal
 from tfadv.errors import InputError
 
 _MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
+_BLANK = {"": "nan", "?": "nan"}
+_DECIMAL_COMMA = re.compile(r"(?<!\S)-?\d+,(\d\d?|\d{4,})(?!\S)")
 _MOST_CATEGORIES = 256
 _WITH_UNIT = re.compile(r"[-+]?[$€£][\d.,]+|[-+]?[\d.,]+(\s?[%$€£]|\s[A-Za-zµ/]{1,6})")
 # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
@@ -39,15 +42,22 @@ class Cells:
     def __init__(self, name: str):
         self.name = name
         self.blocks: list[Any] = []
-        self.dotted: str | None = None  # A cell with a point, from the blocks of plain numbers.
+        self.marked: dict[str, str] = {}  # From the plain blocks, a cell with each decimal mark.
 
     def add(self, cells: Sequence[str]) -> None:
+        text = " ".join(cells)
+        # A comma before three digits may part thousands, which only the whole file can settle.
+        found = "," in text and "." not in text and _DECIMAL_COMMA.search(text)
+        plain = [cell.replace(",", ".") for cell in cells] if found else cells
         try:
-            self.blocks.append(np.array(cells, np.float64))
-            if self.dotted is None and "." in "".join(cells):
-                self.dotted = next(cell for cell in cells if "." in cell)
+            self.blocks.append(np.array([*map(_BLANK.get, plain, plain)], np.float64))
         except ValueError:
             self.blocks.append([cell.strip() for cell in cells])
+            return
+        if found:
+            self.marked.setdefault(",", found[0])
+        elif "." in text and "." not in self.marked:
+            self.marked["."] = next(cell for cell in cells if "." in cell)
 
     def spellings(self) -> set[str]:
         texts = {cell for block in self.blocks if isinstance(block, list) for cell in block}
@@ -79,8 +89,8 @@ class Cells:
 
 def decimal_comma(columns: Sequence[Cells], path: Path) -> bool:
     """Whether the file writes 1,5 for one and a half. One that could mean either is refused."""
-    point = next((column.dotted for column in columns if column.dotted), None)
-    comma, unsure = None, None
+    marked = collections.ChainMap(*(column.marked for column in columns))
+    point, comma, unsure = marked.get("."), marked.get(","), None
     for cell in (cell for column in columns for cell in sorted(column.spellings())):
         as_point, as_comma = _WITH_POINT.fullmatch(cell), _WITH_COMMA.fullmatch(cell)
         if as_point and as_comma:

@@ -171,13 +171,13 @@ def _labels(columns: dict[str, Any], label: str | None, path: Path) -> tuple[Any
     return read_labels(np.array(cells, str), None, str(path))
 
 
-def _opened(path: Path) -> Image.Image:
-    with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-        return Image.open(path)
-
-
 def _size(path: Path) -> tuple[int, int]:
-    with explained(f"Cannot read the image {path}"), _opened(path) as image:
+    """The height and width, from the header. Past Pillow's limit, the image is refused."""
+    with (
+        explained(f"Cannot read the image {path}"),
+        warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
+        Image.open(path) as image,
+    ):
         return image.height, image.width
 
 
@@ -199,6 +199,8 @@ def _read(paths: list[Path], shape: tuple[int, ...]) -> NDArray[np.uint8]:
     import tensorflow as tf
 
     errors: list[InputError] = []
+    for path in paths:  # Here, since the warning filters belong to all threads.
+        _size(path)
 
     def decode(row: int) -> NDArray[np.uint8]:
         try:

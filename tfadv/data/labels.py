@@ -40,8 +40,8 @@ def read_labels(
 
 
 def folded(name: str) -> str:
-    """A name without its letter case or Unicode form."""
-    return unicodedata.normalize("NFKC", name).casefold()
+    """A name without its letter case, its Unicode form or a last full stop, as KDD'99 has."""
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
 def find(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:

@@ -80,6 +80,8 @@ def from_objects(given: Any, source: str = "the data") -> Dataset:
 
 
 def _kind(path: Path) -> str:
+    if path.name.endswith((".sigmf.gz", ".sigmf.xz", ".sigmf.zip")):
+        return ".sigmf"
     return ".idx" if ROWS_FILE.fullmatch(path.name) else path.suffix.lower()
 
 
@@ -104,5 +106,8 @@ def _reader(name: str) -> Any:
 
 
 def _read(readers: dict[str, str], path: Path, *arguments: Any) -> Any:
-    with explained(f"Cannot read {path}"):
-        return _reader(readers[_kind(path)])(path, *arguments)
+    try:
+        with explained(f"Cannot read {path}"):
+            return _reader(readers[_kind(path)])(path, *arguments)
+    except MemoryError:
+        raise InputError(f"{path} is too large for this machine's memory, or damaged.") from None

@@ -1,7 +1,6 @@
 """Read and write DeepSig's RadioML sets: 2018.01A (HDF5) and 2016 (a Python 2 pickle)."""
 
 import os
-import pickle
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from tfadv.data.dataset import Dataset, LazyRows
+from tfadv.data.dataset import Dataset, LazyRows, check_size
 from tfadv.data.labels import read_labels
 from tfadv.data.modulation import CLASSES, SAMPLES_PER_SYMBOL
+from tfadv.data.pickles import unpickle
 from tfadv.errors import InputError, explained, listed
 
 _BLOCK = 65536
@@ -24,6 +24,11 @@ def read_2018(path: Path) -> Dataset:
         if "X" not in file:
             raise InputError(f"Expected the arrays X, Y and Z in {path}, found {listed(file)}.")
         shape, dtype = file["X"].shape, file["X"].dtype
+        # Frames are streamed, but their numbers are not, nor are the labels.
+        check_size(shape[:1], np.dtype(np.intp), path)
+        check_size(shape[1:], dtype, path)
+        for name in {"Y", "Z"} & set(file):
+            check_size(file[name].shape, file[name].dtype, path)
         y, classes = None, file.attrs.get("classes")
         if "Y" in file:
             blocks = (file["Y"][i : i + _BLOCK] for i in range(0, len(file["Y"]), _BLOCK))
@@ -77,36 +82,10 @@ def write_radioml(path: str | Path, parts: Iterable[Dataset], *, generated: bool
         partial.unlink(missing_ok=True)
 
 
-class _ArraysOnly(pickle.Unpickler):
-    """A pickle can call anything. This one may build NumPy arrays and nothing else."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core", "numpy._core")
-        allowed = {
-            "numpy": ("ndarray", "dtype"),
-            "numpy._core.multiarray": ("_reconstruct", "scalar"),
-            "numpy._core.numeric": ("_frombuffer",),
-            "_codecs": ("encode",),
-        }
-        if name not in allowed.get(module, ()):
-            raise pickle.UnpicklingError(
-                f"it asks for {module}.{name}, and only arrays are allowed"
-            )
-        found = super().find_class(module, name)
-        return _plain_dtype if found is np.dtype else found
-
-
-def _plain_dtype(*arguments: Any) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(*arguments)
-    if dtype.kind not in "fiucSU":
-        raise pickle.UnpicklingError(f"it holds an array of {dtype}, and only numbers are allowed")
-    return dtype
-
-
 def read_2016(path: Path) -> Dataset:
     """A dict from (class, SNR) to frames of 2 × 128. Classes are numbered in sorted order."""
     with path.open("rb") as file:
-        groups = _ArraysOnly(file, encoding="latin1").load()
+        groups = unpickle(file)
     if not isinstance(groups, dict) or not all(np.shape(key) == (2,) for key in groups):
         raise InputError(f"Expected a dict keyed by (class, SNR) in {path}, as in RadioML 2016.")
     keys = sorted(groups)

@@ -1,5 +1,6 @@
 """Cut SigMF recordings into frames, labelled by their annotations."""
 
+import functools
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
@@ -19,11 +20,16 @@ Span = tuple[int, int, str]
 
 def read_sigmf(paths: Sequence[Path], length: int, source: str) -> Dataset:
     """Frames of (length, 2), as recorded: nothing is retuned, filtered or resampled."""
-    recordings = [_open(path) for path in paths]
-    spans = [_spans(recording, path) for recording, path in zip(recordings, paths, strict=True)]
+    # Each open recording holds a file descriptor, and a folder may have thousands.
+    recording = functools.lru_cache(32)(lambda number: _open(paths[number]))
+    counts, spans = [], []
+    for number, path in enumerate(paths):
+        _check(recording(number), path)
+        counts.append(recording(number).sample_count)
+        spans.append(_spans(recording(number), path))
     labelled, notes = any(spans), []
     if not labelled:
-        spans = [[(0, recording.sample_count, "")] for recording in recordings]
+        spans = [[(0, count, "")] for count in counts]
     elif bare := [path.name for path, own in zip(paths, spans, strict=True) if not own]:
         notes.append(f"Left out for having no labelled annotation: {', '.join(bare)}.")
     cut = [(i, *frame) for i, own in enumerate(spans) for frame in _frames(own, length)]
@@ -36,11 +42,16 @@ def read_sigmf(paths: Sequence[Path], length: int, source: str) -> Dataset:
             f"label: {len(cut) - len(frames):,}."
         )
 
+    places = np.array([frame[:2] for frame in frames])
+
     def read(rows: NDArray[np.intp]) -> NDArray[np.float32]:
-        samples = np.array(
-            [recordings[frames[r][0]].read_samples(frames[r][1], length) for r in rows]
-        )
-        return np.stack([samples.real, samples.imag], axis=-1).astype(np.float32)
+        own, starts = places[rows].T  # Frames that follow each other are read together.
+        cuts = np.flatnonzero((np.diff(own) != 0) | (np.diff(starts) != length)) + 1
+        parts = [
+            recording(int(run[0, 0])).read_samples(int(run[0, 1]), len(run) * length)
+            for run in np.split(places[rows], cuts)
+        ]
+        return np.concatenate(parts, dtype=np.complex64).view(np.float32).reshape(-1, length, 2)
 
     y, classes = read_labels([f[2] for f in frames], None, source) if labelled else (None, None)
     x = LazyRows((len(frames), length, 2), np.dtype(np.float32), read)
@@ -50,13 +61,21 @@ def read_sigmf(paths: Sequence[Path], length: int, source: str) -> Dataset:
 def _open(path: Path) -> Any:
     with explained(f"Cannot read {path}"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Those that matter become errors here.
-        recording = sigmf.fromfile(str(path))
+        return sigmf.fromfile(str(path), skip_checksum=True)
+
+
+def _check(recording: Any, path: Path) -> None:
     if recording.data_file is None and recording.data_buffer is None:
         raise InputError(f"{path} has no .sigmf-data file beside it.")
     kind = recording.get_global_field("core:datatype")
     if not kind.startswith("c") or recording.get_global_field("core:num_channels", 1) != 1:
         raise InputError(f"Expected one channel of complex samples in {path}, received {kind}.")
-    return recording
+    if any(capture.get("core:header_bytes") for capture in recording.get_captures()[1:]):
+        # The sigmf library would read them as samples.
+        raise InputError(f"{path} has header bytes between its captures; save it without them.")
+    if recording.get_global_field("core:sha512"):
+        with explained(f"The samples of {path} are damaged"):
+            recording.calculate_hash()
 
 
 def _spans(recording: Any, path: Path) -> list[Span]:

@@ -137,6 +137,8 @@ def assemble(fields: list[Field], label: str | None, source: str, notes: list[st
     if len(x) > 1 and not varies.all():
         constant = [f.column.name for f, v in zip(fields, varies, strict=True) if not v]
         notes.append(f"Constant columns: {listed(constant, 8)}.")
+    if target and label is None and target.column.name.casefold() not in _LABELS:
+        notes.append(f"The class is taken from the last column, {header[-1]!r}; see --label.")
     return Dataset(
         x=x,
         y=y,

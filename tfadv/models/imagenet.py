@@ -87,9 +87,7 @@ class Named:
             with explained(f"Cannot download the weights of {self.name}", advice):
                 if entry.repository is None:
                     return entry.build(weights="imagenet")
-                from huggingface_hub import hf_hub_download  # Slow to import.
-
-                weights = Path(hf_hub_download(entry.repository, "model.safetensors"))
+                weights = _downloaded(entry.repository, "model.safetensors")
         if not weights.is_file():
             raise InputError(f"There are no weights at {weights}.")
         model = entry.build()
@@ -99,3 +97,11 @@ class Named:
             else:
                 model.load_weights(weights)
         return model
+
+
+def _downloaded(repository: str, name: str) -> Path:
+    """A download asks the hub for news even where the file is cached, so look there first."""
+    import huggingface_hub as hub  # Slow to import.
+
+    cached = hub.try_to_load_from_cache(repository, name)
+    return Path(cached if isinstance(cached, str) else hub.hf_hub_download(repository, name))
