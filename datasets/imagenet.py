@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 import tfadv
 from tfadv.data import Dataset
-
-PAPER = ("vgg19", "resnet152", "inception_v4", "inception_resnet_v2")
+from tfadv.figures.pe_rtom import MODELS
 
 
 def open_photographs(folder: Path) -> Dataset:
@@ -47,7 +46,7 @@ def pick(data: Dataset, models: Sequence[str], count: int, seed: int) -> NDArray
 
 
 def main(
-    source: Path, out: Path, *, model: Sequence[str] = PAPER, count: int = 2000, seed: int = 0
+    source: Path, out: Path, *, model: Sequence[str] = MODELS, count: int = 2000, seed: int = 0
 ) -> None:
     """Write the sample as PNG files of 299 × 299, with a CSV of their labels and credits.
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 import tfadv
 from tfadv import figures, metrics
 from tfadv.data import Dataset
+from tfadv.figures.pe_rtom import MODELS
 
-PAPER = ("vgg19", "resnet152", "inception_v4", "inception_resnet_v2")
 # Each row of the tables, and the folder of its images.
 METHODS = {
     "Enhanced image": "enhanced",
@@ -38,7 +38,7 @@ class Enhance(tfadv.attacks.Attack):
 def main(
     images: Path,
     *,
-    model: Sequence[str] = PAPER,
+    model: Sequence[str] = MODELS,
     source: Sequence[str] = ("resnet152", "inception_v4"),
     count: int = 2000,
     eps: float = 8,

@@ -1,5 +1,7 @@
 """Models in every form give their true logits, and their own verdicts."""
 
+import shutil
+
 import keras
 import numpy as np
 import pytest
@@ -11,7 +13,6 @@ from sklearn import preprocessing
 import tfadv
 from tfadv import Classifier, InputError, Threat
 from tfadv.graph import kernels
-from tfadv.network import Network
 
 X = rows()
 THREAT = Threat("linf", 0.5)
@@ -62,6 +63,42 @@ def test_m4_files(tmp_path, name):
     model, path = sequential(*body(), layers.Rescaling(300.0), layers.Softmax()), tmp_path / name
     model.export(str(path), verbose=False) if name == "saved" else model.save(path)
     np.testing.assert_allclose(Classifier(path).logits(X), TWIN(X), atol=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_m4_an_unzipped_model_and_hdf5_under_the_wrong_name(tmp_path):
+    model = sequential(*body())
+    model.save(tmp_path / "folder", zipped=False)
+    np.testing.assert_allclose(Classifier(tmp_path / "folder").logits(X), model(X), atol=1e-5)
+    tfadv.models.save(model, tmp_path / "named.keras", classes="abcd")
+    shutil.unpack_archive(tmp_path / "named.keras", tmp_path / "unpacked", "zip")
+    assert Classifier(tmp_path / "unpacked").classes == ("a", "b", "c", "d")
+    model.save(tmp_path / "old.h5")
+    with pytest.raises(InputError, match=r"rename it to end in \.h5"):
+        Classifier((tmp_path / "old.h5").rename(tmp_path / "old.keras"))
+
+
+def test_m10_a_loop_that_xla_rejects_runs_in_graph_mode():
+    class Outside(tfadv.BIM):
+        def recipe(self):
+            def process(task, g):
+                return tf.ensure_shape(tf.numpy_function(np.sign, [g], tf.float32), g.shape)
+
+            return super().recipe().plus(process=process)
+
+    model, threat = Classifier(sequential(*body())), Threat("linf", 0.1)
+    own, plain = (tfadv.run(model, X, attack=a, threat=threat) for a in (Outside(), tfadv.BIM()))
+    np.testing.assert_array_equal(own.adversarial, plain.adversarial)
+
+
+@pytest.mark.filterwarnings("ignore:Layer")
+def test_a_recurrent_model_is_compiled_unless_it_convolves():
+    def compiled(*stack):
+        model = Classifier(sequential(*stack, layers.Dense(3)))
+        return model.network(model.encoding_for(X), X).tuned(8, False).xla
+
+    assert compiled(layers.Masking(), layers.Bidirectional(layers.GRU(4, dropout=0.1)))
+    assert not compiled(layers.Conv1D(4, 3), layers.LSTM(4))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -117,10 +154,12 @@ def test_new_weights_are_noticed():
 
 
 def test_a_success_that_only_the_tuned_model_sees_is_attacked_again(monkeypatch):
-    monkeypatch.setattr(Network, "_agrees", lambda *_: True)
-    monkeypatch.setitem(kernels._KERNELS, "dense", lambda x, kernel, bias: -x @ kernel)
+    """The copy has the logits' signs turned round, so it is fooled before any step."""
+    monkeypatch.setattr("tfadv.graph.tuning._near", lambda *_: True)
+    monkeypatch.setitem(kernels._WEIGHTED, "dense", lambda x, node: -x @ node.attrs["kernel"])
     model = sequential(*body())
     result = tfadv.run(model, X, attack="bim", threat=THREAT)
+    assert result.steps.min() > 2
     assert result.success.all()
     np.testing.assert_array_equal(result.prediction, predict(model, result.adversarial))
 

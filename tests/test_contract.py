@@ -360,8 +360,9 @@ def test_targeted(case):
 def test_the_loop_compiles_under_xla_and_agrees_with_graph_mode(case, monkeypatch):
     model, y = small()
     compiled = case.run(model, X, y)
-    assert model.network(model.encoding_for(X), X).tuned(8, False).xla
-    monkeypatch.setattr("tfadv.graph.kernels.suits_xla", lambda root: False)
+    kernels = model.network(model.encoding_for(X), X).tuned(8, False).kernels
+    assert kernels and all(kernel.logits.xla for kernel in kernels.values())
+    monkeypatch.setattr("tfadv.graph.xla.suits_copy", lambda root: False)
     graph = case.run(Classifier(model.model), X, y)
     np.testing.assert_array_equal(compiled.success, graph.success)
     assert np.median(abs(compiled.adversarial - graph.adversarial)) < 1e-4

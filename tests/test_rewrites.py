@@ -9,7 +9,7 @@ from keras import layers
 
 import tfadv
 from tfadv.graph import program
-from tfadv.network import with_gradient
+from tfadv.graph.tuning import with_gradient
 
 
 def rewritten(model, x):
@@ -27,6 +27,12 @@ def residual():
 
 def stack(shape, *hidden):
     return lambda: sequential(*hidden, layers.Flatten(), layers.Dense(3), shape=shape)
+
+
+def attention():
+    x = keras.Input((6, 4))
+    mixed = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 3)(x, x))
+    return keras.Model(x, layers.Dense(3)(layers.Flatten()(layers.Dense(5, "gelu")(mixed))))
 
 
 FIRST = {"data_format": "channels_first"}
@@ -73,6 +79,20 @@ MODELS = {
     ),
     "LeNet-5": lambda: sequential(*tfadv.models.lenet5(3, 6).layers[1:-1], shape=(6, 6, 1)),
     "residual": residual,
+    "attention": attention,
+    "padded": stack(
+        (8, 9, 16),
+        layers.ZeroPadding2D(((0, 1), (1, 1))),
+        layers.DepthwiseConv2D(3, 2),
+        layers.ZeroPadding2D(((2, 0), (0, 1))),
+        layers.DepthwiseConv2D(3),
+        layers.BatchNormalization(),
+        layers.ReLU(6.0),
+        layers.ZeroPadding2D(2),
+        layers.Conv2D(16, 3, 2),
+        layers.ZeroPadding2D(1),
+        layers.Conv2D(4, 1),
+    ),
 }
 
 

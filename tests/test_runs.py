@@ -22,6 +22,7 @@ from PIL import Image
 import tfadv
 from tfadv import InputError, Threat
 from tfadv.engine.kernel import Kernel
+from tfadv.evaluation.store import FolderStore
 from tfadv.evaluation.work import Work
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$a_b$ & {{ 7 * 7 }}", "plain"]
@@ -107,6 +108,17 @@ def test_a_stopped_run_resumes_only_as_itself(files, undisturbed, tmp_path, comm
         assert refused == 2 and f"differs in {name}" in message and shards(run) == before
     assert command("evaluate", *files, *options)[0] == 0
     assert_same_rows(run, undisturbed)
+
+
+def test_a_run_that_an_earlier_release_stopped_carries_on_at_any_batch_size(tmp_path):
+    run = shutil.copytree(Path(__file__).parent / "stopped-0.2.0", tmp_path / "run")
+    x, done = np.float32([[i / 4, 0] for i in range(1, 9)]), []
+    options = {"attacks": "fgsm", "eps": 0.6, "shard_rows": 4, "batch_size": 2, "out": run}
+    with pytest.MonkeyPatch.context() as patch:
+        put = FolderStore.put
+        patch.setattr(FolderStore, "put", lambda *given: done.append(given[1]) or put(*given))
+        found = tfadv.evaluate(lambda x: x, (x, [0] * 8), **options)
+    assert done == [1] and found.verdicts[0].success.tolist() == [True] * 4 + [False] * 4
 
 
 def test_a_worker_may_be_killed(files, undisturbed, tmp_path):

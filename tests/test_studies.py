@@ -72,7 +72,7 @@ def test_the_pe_rtom_study_on_the_papers_models_from_local_weights(tmp_path):
         model.layers[-1].kernel.assign(1e-3 * model.layers[-1].kernel)
         model.save_weights(path := tmp_path / f"{name}.weights.h5")
         given.append(f"{name}={path}")
-    (folder := tmp_path / "images").mkdir()
+    (folder := tmp_path / "{images}").mkdir()
     for name in "ab":
         Image.fromarray(pixels).save(folder / f"{name}.png")
     (folder / "labels.csv").write_text("image,label,author\na,7,Noise\nb,8,Noise\n")

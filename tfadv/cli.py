@@ -15,6 +15,7 @@ from cyclopts import Parameter
 import tfadv
 from tfadv import usercode
 from tfadv.errors import InputError, summary
+from tfadv.startup import import_tensorflow
 
 _MANNERS: dict[str, Any] = {
     "version": tfadv.__version__,
@@ -51,6 +52,7 @@ def demo(*, out: Path | None = None, overwrite: bool = False) -> None:
         out: The run folder. The default is a new one under runs/.
         overwrite: Replace the run that is in that folder.
     """
+    import_tensorflow(own_process=True)
     frames = tfadv.data.generate_radio(240, snr_db=range(20, 31, 2))
     attacks = ("noise", "fgsm", "pgd")
     _job(tfadv.models.RADIO_CNN, frames, out or _new("demo"), overwrite, attacks=attacks)
@@ -148,12 +150,12 @@ def evaluate(
     """
     if not data:
         raise InputError("Expected a data set after the model: tfadv evaluate MODEL DATA.")
-    usual = tfadv.attacks.defaults(transfers=bool(transfer))
     tuning = {key: v for key, v in {"steps": steps, "restarts": restarts}.items() if v is not None}
     classifier = _classifier(model, preprocess, classes, output, threshold)
     classifier = tfadv.Classifier(
         [classifier, *ensemble] if ensemble else classifier, bfloat16=bfloat16
     )
+    usual = tfadv.attacks.defaults(transfers=bool(transfer))
     _job(
         classifier,
         list(data),
@@ -254,6 +256,7 @@ def export(
 def _classifier(
     model: str, preprocess: str | None, classes: str | None, output: str | None, threshold: Any
 ) -> Any:
+    import_tensorflow(own_process=True)
     return tfadv.Classifier(
         model,
         preprocess=usercode.find(preprocess) if preprocess else None,
@@ -274,9 +277,8 @@ def _job(
 ) -> None:
     from tfadv import terminal  # Not needed for --help.
 
-    evaluate = tfadv.evaluate  # Imports TensorFlow, before the bar takes over the terminal.
     with terminal.progress_bar() as bar:
-        run = evaluate(
+        run = tfadv.evaluate(
             model, data, out=out, overwrite=overwrite, progress=bar, command=_typed, **options
         )
     if json:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tfadv.data.labels import positions
 from tfadv.encoding import Encoding, TableEncoding
 from tfadv.errors import InputError
-from tfadv.network import Function
+from tfadv.graph.tuning import Function
 
 if TYPE_CHECKING:
     from tfadv.classifier import Classifier

@@ -12,7 +12,8 @@ import tensorflow as tf
 from tfadv.encoding import Encoding
 from tfadv.errors import MASKED, InputError, listed
 from tfadv.graph import kernels, program, rewrites
-from tfadv.network import Network, with_gradient
+from tfadv.graph.tuning import with_gradient
+from tfadv.network import Network
 from tfadv.spatial import interpolation
 
 _NO_MAP = "Grad-CAM needs a convolution, and found none in the model."
@@ -58,7 +59,7 @@ def _feature_maps(network: Network, x: tf.Tensor, layer: str | None) -> tuple[An
     order = program.nodes(root := rewrites.fold(programs[0]))
     maps = None
     for node in order:
-        convolves = node.op in ("conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
+        convolves = node.op in ("conv", "depthwise", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
         if convolves and math.prod(node.shape[1:-1]) > 1:
             maps, block = node, {node}
         elif maps and node.op in rewrites.ELEMENTWISE and block.intersection(node.parents):

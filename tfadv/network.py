@@ -13,12 +13,12 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfadv.errors import InputError, explained
-from tfadv.graph import head, kernels, program, rewrites, threads
+from tfadv.graph import head, kernels, threads, tuning, xla
 from tfadv.graph.freeze import CALLS, calls_others, freeze
 from tfadv.graph.program import Node
+from tfadv.graph.tuning import Function
 
 T = TypeVar("T")
-Function = Callable[[tf.Tensor], tf.Tensor]
 
 _TINY = 1e-37  # Just above the smallest normal float32.
 
@@ -42,7 +42,7 @@ class Logits:
     Attributes:
         function: From `size` rows of features to their logits.
         size: The rows in every batch.
-        xla: Whether to compile it with XLA.
+        xla: Whether to compile it with XLA, where XLA accepts it.
         noise: The share of the largest logit within which it may differ from the user's model.
         rewritten: Whether it is the checked, rewritten copy and not the model itself.
         fuse: Whether the work around it may be compiled with XLA where it is not.
@@ -65,8 +65,9 @@ class Network:
         self, model: Any, forward: Function, probe: NDArray[np.float32], threshold: float | None
     ):
         self.model, self.forward, self.probe = model, forward, probe
-        with explained(f"The model cannot be traced on rows of shape {probe.shape[1:]}"):
-            self._outputs = self._trace(forward, None)
+        self.shape = probe.shape[1:]
+        with explained(f"The model cannot be traced on rows of shape {self.shape}"):
+            self._outputs = tuning.trace(forward, (None, *self.shape))
             outputs = self._outputs(probe).numpy()
         if outputs.shape[:1] != probe.shape[:1] or np.squeeze(outputs[0]).ndim > 1:
             raise InputError(
@@ -86,6 +87,7 @@ class Network:
         self._nested = calls_others(self._outputs)
         self.guard = threads.guard(self._outputs)
         self._scores = self._cut_head()
+        self._recurrent = any(op.type in xla.LOOPS for op in self._graph.get_operations())
         self._probabilities = self._scores is None and self._gives_probabilities(outputs)
         self.squashed = self._scores is not None or self._probabilities
         if threshold is not None and self.width > 1:
@@ -97,7 +99,8 @@ class Network:
         self.offset = self.threshold
         if self.squashed:
             self.offset = math.log(self.threshold / (1 - self.threshold))
-        self._logits = tf.function(self.logits, [self._spec(None)], autograph=False)
+        rows = tf.TensorSpec((None, *self.shape))
+        self._logits = tf.function(self.logits, [rows], autograph=False)
         self.programs: Callable[[int], tuple[Node, Node] | None] = functools.cache(self._programs)
         self.plain = functools.cache(self._plain)
         self.tuned = functools.cache(self._tuned)
@@ -141,21 +144,31 @@ class Network:
             return z
         return tf.pad(z - self.offset, [[0, 0], [1, 0]])
 
-    def weights(self) -> Iterator[bytes]:
+    def weights(self) -> Iterator[memoryview]:
         """The present value of each variable that the model reads."""
         floats = (variable for variable in self.variables if variable.dtype.is_floating)
-        return (variable.numpy().tobytes() for variable in floats)
+        return (np.asarray(variable.value()).reshape(-1).view("u1").data for variable in floats)
 
     def batch_size(self, rows: int) -> int:
         """One of a few sizes: as large as keeps the widest layer in the cache, or fills a GPU."""
-        room = 2**25 if tf.config.list_logical_devices("GPU") else 2**19
         # Weights that do not fit in the cache are read again for each batch, however small.
-        heavy = self._weight_count > 2**22 >= self._widest
-        fits = max(room, heavy * self._weight_count // 4) // self._widest
-        least = 4 if heavy and rows >= 4 else 1
-        return max([n for n in (8, 64, 512, 4096) if n <= min(fits, 2 * rows)], default=least)
+        room = max(2**25 if on_gpu() else 2**19, self._weight_count // 4)
+        if self._recurrent:  # It keeps its activations at every time step.
+            room = min(room, (512 if on_gpu() else 64) * self._widest)
+        # Where no size fits, a few rows still share each operation's fixed cost.
+        few = 8 if self._widest <= 2**18 else 4 if self._widest <= 2**22 else 1
+        sizes = [n for n in (64, 512, 4096) if n * self._widest <= room and n <= 2 * rows]
+        # A batch costs as much as some more rows would, and the last one is padded.
+        fixed = max(32, 2**16 // self._widest)
+        return min([few if rows >= 4 else 1, *sizes], key=lambda n: -(-rows // n) * (n + fixed))
 
-    @property
+    def smaller(self, size: int, rows: int, steps: int) -> int:
+        """The batch for a few rows of a larger job: their own size, if that repays compiling it."""
+        own = self.batch_size(rows)
+        saved = steps * (size - own) * self._weight_count  # 2**36 of these take about a second.
+        return own if saved > 2**36 and not on_gpu() else size
+
+    @functools.cached_property
     def _weight_count(self) -> int:
         return sum(variable.shape.num_elements() or 0 for variable in self.variables)
 
@@ -167,61 +180,24 @@ class Network:
 
     def _plain(self, size: int) -> Logits:
         """The untouched model in float32."""
-        return Logits(self.logits, size, xla=self._compiles_on_gpu(self.logits, size))
+        return Logits(self.logits, size, xla=on_gpu())
 
     @full_precision()
     def _programs(self, size: int) -> tuple[Node, Node] | None:
-        """The frozen graph and its rewritten form, if that agrees with the untouched model."""
-        try:
-            traced = self._trace(self.logits, size)
-            source = program.read(freeze(traced) if calls_others(traced) else traced)
-            root = rewrites.optimise(source)
-            agrees = self._agrees(functools.partial(kernels.execute, root), size)
-        except tf.errors.ResourceExhaustedError:
-            raise
-        except (program.Unsupported, LookupError, TypeError, ValueError, tf.errors.OpError):
-            return None
-        return (source, root) if agrees else None
+        # The untouched model keeps every activation, so a large one is asked about few rows.
+        few = min(size, 8, max(2**21 // self._widest, 1))
+        return tuning.programs(self.logits, np.resize(self.probe, (size, *self.shape)), few)
 
     def _tuned(self, size: int, bfloat16: bool) -> Logits:
         """The rewritten model where there is one; else the untouched one."""
         if (programs := self.programs(size)) is None:
-            return self.plain(size)
+            loops = self._recurrent and not on_gpu() and xla.suits_loop(self._graph)
+            return Logits(self.logits, size, xla=True) if loops else self.plain(size)
         _, root = programs
         function = functools.partial(kernels.execute, root, bfloat16=bfloat16)
         # XLA has no fast bfloat16 code for a CPU; graph mode has oneDNN's.
-        xla = self._compiles_on_gpu(function, size) or (kernels.suits_xla(root) and not bfloat16)
-        return Logits(function, size, xla, 2e-2 if bfloat16 else Logits.noise, rewritten=True)
-
-    def _agrees(self, function: Function, size: int) -> bool:
-        """Whether `function` has the untouched model's logits and gradients on the probe."""
-        # The untouched model keeps every activation, so a large one is asked about few rows.
-        x, few = self._probe_batch(size), min(size, 8, max(2**21 // self._widest, 1))
-        # In a flat patch, rounding decides which cell wins a pooling, and so moves the gradient.
-        x *= np.random.default_rng(0).uniform(0.98, 1, x.shape).astype(np.float32)
-        expected = self._trace(with_gradient(self.logits), few)(x[:few])
-        for want, got in zip(expected, with_gradient(function)(x), strict=True):
-            if want is None or got is None:
-                return False
-            got = got[:few]
-            # A ReLU at zero may fall either way, so gradients get more room than logits.
-            room = 1e-4 if want is expected[0] else 2e-2
-            if not np.linalg.norm(np.float64(got - want)) <= room * np.linalg.norm(
-                np.float64(want)
-            ):
-                return False
-        return True
-
-    def _compiles_on_gpu(self, function: Function, size: int) -> bool:
-        if not tf.config.list_logical_devices("GPU"):
-            return False
-        try:
-            tf.function(with_gradient(function), jit_compile=True)(self._probe_batch(size))
-        except tf.errors.ResourceExhaustedError:
-            raise
-        except tf.errors.OpError:
-            return False
-        return True
+        compiled = on_gpu() or (xla.suits_copy(root) and not bfloat16)
+        return Logits(function, size, compiled, 2e-2 if bfloat16 else Logits.noise, rewritten=True)
 
     def _cut_head(self) -> Function | None:
         """The model up to its softmax or sigmoid, or None if it ends in neither."""
@@ -245,27 +221,9 @@ class Network:
         far = [self._outputs(self.probe * factor + factor) for factor in (-1e4, 1e4)]
         return not any(np.any(values < 0) or np.any(values > 1) for values in (outputs, *far))
 
-    def _probe_batch(self, size: int) -> tf.Tensor:
-        return tf.constant(np.resize(self.probe, (size, *self.probe.shape[1:])))
 
-    def _spec(self, size: int | None) -> tf.TensorSpec:
-        return tf.TensorSpec((size, *self.probe.shape[1:]))
-
-    def _trace(self, function: Callable[[tf.Tensor], Any], size: int | None) -> Any:
-        return tf.function(function, autograph=False).get_concrete_function(self._spec(size))
-
-
-def with_gradient(function: Function) -> Callable[[tf.Tensor], tuple[tf.Tensor, Any]]:
-    """Logits, and the gradient of a fixed mixture of them."""
-
-    def both(x: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            logits = function(x)
-        mixture = np.random.default_rng(0).normal(size=(x.shape[0], logits.shape[1]))
-        return logits, tape.gradient(logits, x, tf.constant(mixture, tf.float32))
-
-    return both
+def on_gpu() -> bool:
+    return bool(tf.config.list_logical_devices("GPU"))
 
 
 @full_precision()

@@ -1,7 +1,6 @@
 """Where a batch's perturbations may lie: the geometry that attacks use inside the engine's loop."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -170,12 +169,18 @@ def _wide(value: Any) -> tf.Tensor:
 
 def largest(scores: tf.Tensor, count: Any) -> tf.Tensor:
     """True for the `count` highest scores of each row. The first of equal scores wins."""
-    flat = flatten(scores)
-    count = tf.reshape(tf.cast(tf.minimum(count, flat.shape[1]), tf.int32), [-1, 1])
-    ranked = tf.math.top_k(flat, flat.shape[1]).values
-    last = tf.range(flat.shape[1]) == count - 1
-    edge = tf.reduce_min(tf.where(last, ranked, math.inf), axis=1, keepdims=True)
-    above, ties = flat > edge, flat == edge
+    bits = tf.bitcast(flatten(scores), tf.int32)
+    ranks = tf.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # In the order of the scores.
+    count = tf.reshape(tf.cast(tf.minimum(count, ranks.shape[1]), tf.int32), [-1, 1])
+
+    def raised(edge: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        reach = tf.reduce_sum(tf.cast(ranks >= tf.cast(edge + step, tf.int32), tf.int32), 1, True)
+        return tf.where(reach >= count, edge + step, edge), step // 2
+
+    # Under XLA, 32 steps of bisection are many times faster than a sort.
+    start = tf.constant(-(2**31), tf.int64, (ranks.shape[0], 1)), tf.constant(2**31, tf.int64)
+    edge = tf.cast(tf.while_loop(lambda _, step: step > 0, raised, start)[0], tf.int32)
+    above, ties = ranks > edge, ranks == edge
     left = count - tf.reduce_sum(tf.cast(above, tf.int32), axis=1, keepdims=True)
     chosen = above | (ties & (tf.cumsum(tf.cast(ties, tf.int32), axis=1) <= left))
     return tf.reshape(chosen, scores.shape)

@@ -17,7 +17,8 @@ from tfadv.classifier import Classifier, wrap
 from tfadv.data.dataset import Dataset, Rows, pixel_range
 from tfadv.data.labels import check_range, class_numbers, positions, read_labels
 from tfadv.encoding import Encoding
-from tfadv.engine.job import Job, Shard, lanes
+from tfadv.engine.job import Job, lanes
+from tfadv.engine.sweeping import at_budgets
 from tfadv.errors import InputError
 from tfadv.result import Result
 from tfadv.threat import Threat
@@ -113,7 +114,9 @@ def _run(
     parts = []
     for rows in shards(data.x, np.arange(len(data))):
         own = [threat.select(rows, len(data), len(data.x.shape)) for threat in threats]
-        parts.append(list(job.sweep(read_shard(job, data, rows, targets), attack, own)))
+        check_finite(job.encoding, x := data.x[rows], rows, data.source)
+        y, aim = (None if labels is None else labels[rows] for labels in (data.y, targets))
+        parts.append(list(at_budgets(job, job.shard(x, y, rows, aim), attack, own)))
     results = [Result.concatenate(each) for each in zip(*parts, strict=True)]
     messages = diagnosis.concerns(results[-1], job.network.classes, job.network.random)
     if rules := threats[0].rules:
@@ -161,18 +164,6 @@ def shards(x: Rows, rows: NDArray[np.intp], most: int | None = None) -> list[NDA
     return np.split(rows, range(most, len(rows), most))
 
 
-def read_shard(
-    job: Job, data: Dataset, rows: NDArray[np.intp], targets: NDArray[np.int64] | None
-) -> Shard:
-    x = data.x[rows]
-    check_finite(job.encoding, x, rows, data.source)
-    target = None if targets is None else targets[rows]
-    if data.y is not None:
-        return Shard(x, data.y[rows], rows, target)
-    clean = job.predict(x)
-    return Shard(x, clean, rows, target, clean)
-
-
 def read_targets(
     target: Any, rows: int, classes: tuple[str, ...] | None, job: Job
 ) -> NDArray[np.int64] | None:
@@ -192,11 +183,9 @@ def read_targets(
 def check_budget(threat: Threat, sample: NDArray[Any] | None, encoding: Encoding) -> None:
     """Refuse a budget in the wrong units, where the data's range is known."""
     pixels = None if sample is None else pixel_range(sample)
-    if (bounds := threat.bounds or pixels) is not None:
-        span = float(np.max(np.subtract(bounds[1], bounds[0], dtype=float)))
-        threat.check_budget(span, grey_levels=bool(encoding.limits()) or pixels == (0, 255))
-    else:
-        threat.check_budget(math.inf, grey_levels=bool(encoding.limits()))
+    low, high = threat.bounds or pixels or (0, math.inf)
+    span = float(np.max(np.subtract(high, low, dtype=float)))
+    threat.check_budget(span, grey_levels=bool(encoding.limits()) or pixels == (0, 255))
 
 
 def check_finite(encoding: Encoding, x: NDArray[Any], rows: NDArray[np.intp], source: str) -> None:

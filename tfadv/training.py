@@ -72,7 +72,7 @@ class AdversarialTraining(keras.Model):
         *_, craft = self._parts()
         one_hot = len(y.shape) > 1 and y.shape[-1] != 1
         labels = tf.argmax(y, -1) if one_hot else tf.reshape(tf.cast(y, tf.float32) + 0.5, [-1])
-        x = tf.ensure_shape(tf.cast(x, self._type), (None, *craft.network.probe.shape[1:]))
+        x = tf.ensure_shape(tf.cast(x, self._type), (None, *craft.network.shape))
         seed = tf.cast(self.optimizer.iterations, tf.int64) + (self.seed << 32)
         return super().train_step((tf.stop_gradient(craft(x, labels, seed)), y, weights))
 

@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from tfadv import random
 from tfadv.errors import InputError
-from tfadv.network import Function, Network
+from tfadv.graph.tuning import Function
+from tfadv.network import Network
 from tfadv.region import Region
 
 State = dict[str, tf.Tensor]

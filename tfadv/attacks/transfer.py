@@ -22,9 +22,7 @@ class MIFGSM(BIM):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require(0 <= getattr(self, "probability", 0) <= 1, "a probability from 0 to 1")
-        for name in ("momentum", "beta", "degrees"):
-            self.require(0 <= getattr(self, name, 0) < math.inf, f"{name} to be at least 0")
+        self.require(0 <= self.momentum < math.inf, "momentum to be at least 0")
 
     def recipe(self) -> Recipe:
         return Recipe(momentum=self.momentum)
@@ -35,6 +33,10 @@ class DIM(MIFGSM):
     """Diverse inputs (Xie et al. 2019): MI-FGSM that resizes and pads with `probability`."""
 
     probability: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(0 <= self.probability <= 1, "a probability from 0 to 1")
 
     def recipe(self) -> Recipe:
         return super().recipe().plus(transform=transforms.resize_and_pad(self.probability))
@@ -72,6 +74,10 @@ class PERTOM(DITIM):
 
     beta: float = 0.2
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(0 <= self.beta < math.inf, "beta to be at least 0")
+
     def recipe(self) -> Recipe:
         return super().recipe().plus(start=parts.perlin_start(self.beta))
 
@@ -102,6 +108,10 @@ class BSR(MIFGSM):
     copies: int = 20
     blocks: int = 3
     degrees: float = 24.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(0 <= self.degrees < math.inf, "degrees to be at least 0")
 
     def recipe(self) -> Recipe:
         transform = transforms.shuffle_and_rotate(self.blocks, self.degrees)

@@ -5,22 +5,18 @@ import dataclasses
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfadv.attacks.auto import Auto
 from tfadv.attacks.base import Attack, Method
 from tfadv.encoding import Encoding
 from tfadv.engine.kernel import Batch, Kernel, Mode, settings
 from tfadv.engine.scheduler import search, take
-from tfadv.engine.suite import worst_case
 from tfadv.errors import InputError
 from tfadv.limits import Rows
-from tfadv.network import Logits, Network, full_precision
+from tfadv.network import Logits, Network, full_precision, on_gpu
 from tfadv.result import Result
 from tfadv.threat import Threat
 
@@ -29,7 +25,7 @@ Index = NDArray[np.intp]
 
 def lanes() -> int:
     """How many batches run at once. On a CPU, one a core beats one batch split over them all."""
-    if tf.config.list_logical_devices("GPU"):
+    if on_gpu():
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return int(os.environ.get("TFADV_LANES", min(cores or 1, 8)))
@@ -79,43 +75,17 @@ class Job:
     def predict(self, x: NDArray[Any]) -> NDArray[np.int64]:
         return self.network.predict(self.encoding.encode(x).astype(np.float32), self.size)
 
-    def sweep(self, shard: Shard, attack: Any, threats: Sequence[Threat]) -> Iterator[Result]:
-        """A result for each threat, in order of rising budget.
-
-        An example within one budget is within the next, so only rows that still stand go on. A
-        minimum-norm attack runs once, and each budget keeps the examples that fit it. Without
-        early stopping, every row spends each budget anew.
-        """
-        found = None
-        if isinstance(attack, Auto):
-            found = worst_case(self, shard, attack, threats)
-        elif attack.minimises and len(threats) > 1:
-            found = self.attack(shard, attack, dataclasses.replace(threats[0], eps=None))
-        if found is not None:
-            for threat in threats:
-                yield found.within(threat.eps)
-                found = dataclasses.replace(found, seconds=0.0)  # The time counts once.
-            return
-        result = self.attack(shard, attack, threats[0])
-        yield result
-        shard = dataclasses.replace(shard, clean=result.clean_prediction)
-        for threat in threats[1:]:
-            rows = np.flatnonzero(~result.success | (not self.stops_early(attack)))
-            result = dataclasses.replace(result[np.arange(len(result))], seconds=0.0)
-            if len(rows):
-                part = self.attack(
-                    shard[rows], attack, threat.select(rows, len(result), shard.x.ndim)
-                )
-                no_worse = part.success | ~result.success[rows]
-                result.put(rows[no_worse], part[no_worse])
-                result = dataclasses.replace(result, seconds=part.seconds)
-            yield result
+    def shard(self, x: NDArray[Any], y: Any, index: Index, target: Any) -> Shard:
+        """Rows with no labels are judged against the model's own predictions."""
+        clean = self.predict(x) if y is None else None
+        return Shard(x, y if clean is None else clean, index, target, clean)
 
     @full_precision()
     def attack(self, shard: Shard, attack: Attack, threat: Threat) -> Result:
         check_pairing(attack, threat)
+        rows, steps = -(-len(shard.x) // lanes()), getattr(attack, "steps", 1)
         return self.network.fitted(
-            self.size,
+            self.network.smaller(self.size, rows, steps),
             lambda size: dataclasses.replace(self, size=size)._deal(shard, attack, threat),
         )
 
@@ -124,15 +94,17 @@ class Job:
         began, total = time.perf_counter(), len(shard.x)
         count = min(lanes(), -(-total // self.size))
         hands = [slice(lane, None, count) for lane in range(count)]
-        logits, cancelled = self.network.tuned(self.size, self.bfloat16), threading.Event()
+        cancelled = threading.Event()
 
-        def play(hand: slice) -> Result:
+        def lane(hand: slice) -> _Lane:
             own = threat.select(hand, total, shard.x.ndim)
-            return _Lane(self, shard[hand], attack, own, cancelled).run(logits)
+            return _Lane(self, shard[hand], attack, own, cancelled)
 
         with concurrent.futures.ThreadPoolExecutor(count) as pool:
             try:
-                first, *others = pool.map(play, hands)
+                ready = pool.map(lane, hands)  # They judge their clean rows meanwhile.
+                logits = self.network.tuned(self.size, self.bfloat16)
+                first, *others = pool.map(lambda lane: lane.run(logits), ready)
             finally:
                 cancelled.set()
         result = first.resized(total)
@@ -165,8 +137,8 @@ class _Lane:
         blind[todo] = True
         for restart in range(getattr(self.attack, "restarts", 1)):
             rejected = self._try(todo, restart, logits, blind)
-            if len(rejected) and logits.rewritten:
-                self._try(rejected, restart, self.job.network.plain(logits.size), blind)
+            if logits is not (plain := self.job.network.plain(logits.size)):
+                self._try(rejected, restart, plain, blind)
             todo = todo[~result.success[todo]]
         limits = self.rows.limits
         if limits.low is not None:  # A row with nothing to change has no gradient to hide.

@@ -78,7 +78,7 @@ class Kernel:
 
     def __init__(self, network: Network, logits: Logits, attack: Attack, mode: Mode):
         self.network, self.logits, self.attack, self.mode = network, logits, attack, mode
-        self._traced: dict[str, Any] = {}
+        self._traced: dict[tuple[str, bool], Any] = {}
 
     @classmethod
     def of(cls, network: Network, logits: Logits, attack: Attack, mode: Mode, batch: Batch) -> Any:
@@ -94,13 +94,24 @@ class Kernel:
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         """Run `start` or `advance` on NumPy arrays."""
+        logits = self.logits
+        try:
+            return self._run(method, arguments)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            if not logits.fuse:
+                raise
+            # XLA may have rejected an operation of the model, or of a user's own attack.
+            self.logits = dataclasses.replace(logits, xla=False, fuse=False)
+            return self._run(method, arguments)
+
+    def _run(self, method: str, arguments: Any) -> Any:
         flat = [tf.constant(a) for a in tf.nest.flatten(arguments) if a is not None]
         with _TRACING:
-            if method not in self._traced:
-                self._traced[method] = self._trace(method, arguments, flat)
+            if (key := (method, self.logits.fuse)) not in self._traced:
+                self._traced[key] = self._trace(method, arguments, flat)
         untouched = method == "start" or not self.logits.rewritten
         with self.network.guard if untouched else contextlib.nullcontext():
-            return tf.nest.map_structure(lambda t: t.numpy(), self._traced[method](*flat))
+            return tf.nest.map_structure(lambda t: t.numpy(), self._traced[key](*flat))
 
     def _trace(self, method: str, like: Any, flat: list[tf.Tensor]) -> Any:
         def call(*tensors: tf.Tensor) -> Any:

@@ -3,26 +3,24 @@
 import dataclasses
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfadv.attacks import PGD, Attack, Auto, Square
 from tfadv.diagnosis import MANY, Sign
+from tfadv.engine.job import Job, Shard
 from tfadv.errors import NoGradient
 from tfadv.result import Result
 from tfadv.threat import Threat
-
-if TYPE_CHECKING:
-    from tfadv.engine.job import Job, Shard
 
 Index = NDArray[np.intp]
 
 _ROUNDS = 16  # How often one attack may return to a row, beside once for each budget.
 
 
-def worst_case(job: "Job", shard: "Shard", auto: Auto, threats: Sequence[Threat]) -> Result:
+def worst_case(job: Job, shard: Shard, auto: Auto, threats: Sequence[Threat]) -> Result:
     """Each row's nearest example. `threats` differ only in their rising budgets."""
     began, suite = time.perf_counter(), _Suite(job, shard, threats)
     best, targeted = suite.best, shard.target is not None
@@ -56,7 +54,7 @@ def worst_case(job: "Job", shard: "Shard", auto: Auto, threats: Sequence[Threat]
 
 
 class _Suite:
-    def __init__(self, job: "Job", shard: "Shard", threats: Sequence[Threat]):
+    def __init__(self, job: Job, shard: Shard, threats: Sequence[Threat]):
         clean = job.predict(shard.x) if shard.clean is None else shard.clean
         shard.check(clean)
         self.job = dataclasses.replace(job, early_stop=True)

@@ -232,7 +232,6 @@ def _identity(work: Work, plan: budgets.Plan, parts: list[NDArray[np.intp]]) -> 
         "attacks": list(map(repr, work.attacks)),
         "budgets": [threat.norm, plan.unit, plan.budgets],
         "threat": digest(threat.mask, threat.scale, threat.integer, repr(threat.rules)),
-        "tfadv": tfadv.__version__,
     }
 
 

@@ -15,6 +15,8 @@ from tfadv.errors import InputError, NoGradient, explained, listed
 from tfadv.evaluation.work import Arrays
 from tfadv.folder import IDENTITY, UNFINISHED
 
+_FREE = ("command", "batch_size")  # What may change when a run carries on.
+
 
 class Store:
     """Keeps verdicts in memory, and drops the examples, which have nowhere to go."""
@@ -61,7 +63,7 @@ class FolderStore(Store):
             return
         with explained(f"Cannot read {self.folder / IDENTITY}"):
             earlier = dict(json.loads((self.folder / IDENTITY).read_bytes()))
-        if differing := [k for k in identity if k != "command" and earlier.get(k) != identity[k]]:
+        if differing := [k for k in identity if k not in _FREE and earlier.get(k) != identity[k]]:
             self._refuse(listed(differing))
             self.remove()
 

@@ -1,5 +1,6 @@
 """What a run says as a whole: its curves, warnings, gate and the examples that it shows."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,12 +60,11 @@ def save_shown(context: Context, series: Sequence[Series], verdicts: Sequence[Ve
     enough = [i for i, rows in enumerate(fallen) if 2 * len(rows) >= most]
     pick = min(enough, key=lambda i: (series[i].eps, -len(fallen[i])))
     result, data, rows = verdicts[pick], context.data, fallen[pick]
-    _, firsts = np.unique(
-        result.y[rows], return_index=True
-    )  # Of different classes, if they can be.
+    _, firsts = np.unique(result.y[rows], return_index=True)  # Of different classes, at best.
     places = np.sort(np.array(list(dict.fromkeys([*rows[np.sort(firsts)], *rows[:9]]))[:_SHOWN]))
     size, numbers = len(context.shards[0]), context.rows[places]
-    x = [context.store.get(i // size, series[pick].number)["x"][i % size] for i in places]
+    read = functools.lru_cache(1)(lambda shard: context.store.get(shard, series[pick].number)["x"])
+    x = [read(i // size)[i % size].copy() for i in places]
     np.savez_compressed(context.folder / "shown.npz", original=data.x[numbers], adversarial=x)
     return {
         "attack": series[pick].attack.name,

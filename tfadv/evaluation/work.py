@@ -15,6 +15,7 @@ from tfadv.data import Dataset
 from tfadv.diagnosis import Sign
 from tfadv.encoding import Encoding
 from tfadv.engine.job import Job, Shard
+from tfadv.engine.sweeping import at_budgets
 from tfadv.errors import InputError
 from tfadv.evaluation.budgets import noise_power
 from tfadv.result import Result
@@ -70,14 +71,12 @@ class Work:
         """Arrays named "series/name", where a series is one attack at one budget."""
         if self.hashes not in (None, self.own_hashes):
             raise InputError(f"A worker has other weights under the name {self.classifier.source}.")
-        x, y, clean = piece.data.x[:], piece.data.y, None
-        if y is None:
-            y = clean = self.job.predict(x)
+        x = piece.data.x[:]
         target = None if self.target is None else np.full(len(x), self.target)
-        shard = Shard(x, y, piece.index, target, clean)
+        shard = self.job.shard(x, piece.data.y, piece.index, target)
         arrays = {f"clean/{k}": other.predict(x) for k, other in enumerate(self.targets)}
         for a, attack in enumerate(self.attacks):
-            results = self.job.sweep(shard, attack, piece.threats)
+            results = at_budgets(self.job, shard, attack, piece.threats)
             for b, (threat, result) in enumerate(zip(piece.threats, results, strict=True)):
                 shard = dataclasses.replace(shard, clean=result.clean_prediction)
                 own = {**result.verdicts().arrays(), "x": result.adversarial}

@@ -10,6 +10,8 @@ from tfadv.figures.page import Page
 from tfadv.figures.style import drawn
 from tfadv.figures.tables import Table, share
 
+MODELS = ("vgg19", "resnet152", "inception_v4", "inception_resnet_v2")  # The paper's.
+
 
 def page(study: dict[str, Any], source: Path, out: Path) -> Page:
     _draw(study, source, out)

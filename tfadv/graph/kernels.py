@@ -6,30 +6,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfadv.graph.layers import conv, dense, like
+from tfadv.graph.layers import conv, dense, depthwise, like
 from tfadv.graph.program import Node, nodes
 from tfadv.graph.rewrites import ELEMENTWISE, VIEWS
 
-_WEIGHTED = {"conv": conv, "dense": dense}
+_WEIGHTED = {"conv": conv, "dense": dense, "depthwise": depthwise}
 _KEEP_PRECISION = {*ELEMENTWISE, *VIEWS, "pool", "MaxPool", "AvgPool", "Pad", "ConcatV2"}
-
-# What XLA's CPU code runs well, forwards and backwards. Its gradients of other poolings and of
-# strided convolutions are many times slower than graph mode's.
-_FAST_UNDER_XLA = {
-    *ELEMENTWISE,
-    *VIEWS,
-    *("input", "dense", "conv", "pool", "Sub", "RealDiv", "Neg", "Abs", "Sign", "Square", "Sqrt"),
-    *("Rsqrt", "Exp", "Log", "Log1p", "Asinh", "Erf", "Maximum", "Minimum", "Sum", "Mean", "Pad"),
-    *("ConcatV2", "Pack", "StridedSlice", "Cast", "Equal", "SelectV2", "Softmax"),
-}
-
-
-def suits_xla(root: Node) -> bool:
-    """Whether XLA beats graph mode on a CPU for this graph."""
-    return all(
-        node.op in _FAST_UNDER_XLA and tuple(node.attrs.get("strides", (1, 1))) == (1, 1)
-        for node in nodes(root)
-    )
 
 
 def execute(root: Node, x: tf.Tensor, *, bfloat16: bool = False) -> tf.Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfadv.graph.lowering import centred_pads
 from tfadv.graph.program import Node
 
 # TensorFlow copies a graph's constants a dozen times over as it optimises it. Weights above this
@@ -52,11 +53,43 @@ def conv(x: tf.Tensor, node: Node) -> tf.Tensor:
         """At stride 1 the gradient is a forward convolution by the mirrored kernel."""
         if max(strides) > 1:
             return _strided_backward(g, node, x.shape)
-        taps = node.attrs["kernel"].shape[:2]
-        rest = [(k - 1 - a, k - 1 - b) for k, (a, b) in zip(taps, pads, strict=True)]
-        return _convolve(g, _kernel(g, node, "backward", _mirrored), rest)
+        return _convolve(g, _kernel(g, node, "backward", _mirrored), _backward_pads(node))
 
     return tf.custom_gradient(lambda x: (forward(x), backward))(x)
+
+
+def depthwise(x: tf.Tensor, node: Node) -> tf.Tensor:
+    """The node's kernel has the channels last, as a convolution's has its filters."""
+    strides, kernel = node.attrs["strides"], node.attrs["kernel"].swapaxes(2, 3)
+
+    def forward(x: tf.Tensor) -> tf.Tensor:
+        sums = _convolve_each(x, like(x, kernel), node.attrs["pads"], strides)
+        return tf.nn.bias_add(sums, like(x, node.attrs["bias"]))
+
+    def backward(g: tf.Tensor) -> tf.Tensor:
+        return _convolve_each(g, like(g, kernel[::-1, ::-1]), _backward_pads(node), (1, 1))
+
+    if max(strides) > 1:
+        return forward(x)
+    return tf.custom_gradient(lambda x: (forward(x), backward))(x)
+
+
+def _convolve_each(x: tf.Tensor, kernel: tf.Tensor, pads: Any, strides: Sequence[int]) -> tf.Tensor:
+    """With explicit padding, TensorFlow's fused depthwise kernel would abort the process."""
+    sizes = x.shape[1:3]
+    outputs = [-(-size // stride) for size, stride in zip(sizes, strides, strict=True)]
+    same = tuple(pads) == centred_pads(sizes, outputs, kernel.shape[:2], strides)
+    x = x if same or not np.any(pads) else tf.pad(x, _explicit(pads))
+    return tf.nn.depthwise_conv2d(x, kernel, [1, *strides, 1], "SAME" if same else "VALID")
+
+
+def _backward_pads(node: Node) -> list[tuple[int, int]]:
+    axes = zip(node.attrs["kernel"].shape[:2], node.attrs["pads"], strict=True)
+    return [(taps - 1 - before, taps - 1 - after) for taps, (before, after) in axes]
+
+
+def _explicit(pads: Sequence[tuple[int, int]]) -> list[list[int]]:
+    return [[0, 0], *map(list, pads), [0, 0]]
 
 
 def _strided_backward(g: tf.Tensor, node: Node, shape: Sequence[int]) -> tf.Tensor:
@@ -102,4 +135,4 @@ def _convolve(
     pads: Sequence[tuple[int, int]],
     strides: Sequence[int] = (1, 1),
 ) -> tf.Tensor:
-    return tf.nn.conv2d(x, kernel, list(strides), [[0, 0], *map(list, pads), [0, 0]])
+    return tf.nn.conv2d(x, kernel, list(strides), _explicit(pads))

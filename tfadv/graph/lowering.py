@@ -1,5 +1,6 @@
 """Restate TensorFlow's operations as the few that the rewrites know, all in channels_last."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,8 +55,15 @@ def lower(node: Node, _sole: bool) -> Node | None:
         case "MatMul" if first and not node.attrs["transpose_a"]:
             kernel = constant.T if node.attrs["transpose_b"] else constant
             return Node("dense", (x,), node.shape, _weights(kernel))
+        case "BatchMatMulV2" if first and constant.ndim == 2 and not node.attrs["adj_x"]:
+            kernel, lines = constant.T if node.attrs["adj_y"] else constant, math.prod(x.shape[:-1])
+            flat = reshape(x, (lines, len(kernel)))
+            product = Node("dense", (flat,), (lines, node.shape[-1]), _weights(kernel))
+            return reshape(product, node.shape)
         case "Conv2D" if first and constant.shape[2] == x.shape[3]:
-            return _convolution(node, x, constant)
+            return _convolution("conv", node, x, constant)
+        case "DepthwiseConv2dNative" if first and constant.shape[3] == 1:
+            return _convolution("depthwise", node, x, constant.swapaxes(2, 3))
         case "MaxPool":
             return _pool(node, x)
     return None
@@ -65,14 +73,19 @@ def _weights(kernel: Any) -> dict[str, Any]:
     return {"kernel": kernel, "bias": np.zeros(kernel.shape[-1], np.float32)}
 
 
-def _convolution(node: Node, x: Node, kernel: Any) -> Node | None:
+def centred_pads(sizes: Any, outputs: Any, taps: Any, strides: Any) -> tuple[tuple[int, int], ...]:
+    """The zeros before and after each axis with which TensorFlow gets that many outputs."""
+    axes = zip(sizes, outputs, taps, strides, strict=True)
+    totals = [max((out - 1) * stride + width - size, 0) for size, out, width, stride in axes]
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def _convolution(op: str, node: Node, x: Node, kernel: Any) -> Node | None:
     if set(node.attrs["dilations"]) != {1} or node.attrs["padding"] == b"EXPLICIT":
         return None
     strides = tuple(node.attrs["strides"][1:3])
-    axes = zip(x.shape[1:3], node.shape[1:3], kernel.shape[:2], strides, strict=True)
-    totals = [max((out - 1) * stride + taps - size, 0) for size, out, taps, stride in axes]
-    pads = tuple((total // 2, total - total // 2) for total in totals)
-    return Node("conv", (x,), node.shape, {**_weights(kernel), "strides": strides, "pads": pads})
+    pads = centred_pads(x.shape[1:3], node.shape[1:3], kernel.shape[:2], strides)
+    return Node(op, (x,), node.shape, {**_weights(kernel), "strides": strides, "pads": pads})
 
 
 def _pool(node: Node, x: Node) -> Node | None:

@@ -22,7 +22,7 @@ VIEWS = ("reshape", "transpose")
 
 def fold(root: Node) -> Node:
     """The graph in channels_last with folded weights. It still has the model's feature maps."""
-    return rewrite(root, lower, merge_views, sink_view, fold_affine)
+    return rewrite(root, lower, merge_views, sink_view, fold_affine, fold_padding)
 
 
 def optimise(root: Node) -> Node:
@@ -100,10 +100,21 @@ def fold_affine(node: Node, sole: bool) -> Node | None:
     scale, shift = node.attrs["scale"], node.attrs["shift"]
     if x.op == "affine":
         return affine(x.inputs[0], x.attrs["scale"] * scale, x.attrs["shift"] * scale + shift)
-    if x.op not in ("conv", "dense") or not _per_channel(node):
+    if "kernel" not in x.attrs or not _per_channel(node):
         return None
     kernel, bias = x.attrs["kernel"] * scale.ravel(), x.attrs["bias"] * scale.ravel()
     return replace(x, attrs={**x.attrs, "kernel": kernel, "bias": bias + shift.ravel()})
+
+
+def fold_padding(node: Node, _sole: bool) -> Node | None:
+    """Let a convolution add the zeros around its input itself, which saves a copy each way."""
+    if "pads" not in node.attrs or node.inputs[0].op != "Pad":
+        return None
+    x, widths = node.inputs[0].inputs
+    pads = np.add(node.attrs["pads"], widths[1:3])
+    if widths[[0, 3]].any() or (node.attrs["kernel"].shape[:2] <= pads.T).any():
+        return None
+    return replace(node, inputs=(x,), attrs=node.attrs | {"pads": tuple(map(tuple, pads.tolist()))})
 
 
 def pool_first(node: Node, sole: bool) -> Node | None:
