@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from peers import Peer, peers
+from peers import Peer, distances, peers
 from subjects import Subject
 from timing import timed
 
@@ -19,13 +19,6 @@ import tfadv
 from tfadv.figures import markdown
 
 SHARES = (0.003, 0.01, 0.03, 0.1, 0.3)
-
-
-def distances(subject: Subject, examples: Any, norm: str) -> Any:
-    """Each row's distance where plain Keras is fooled, and infinity elsewhere."""
-    fooled = subject.model.predict(examples, verbose=0).argmax(axis=1) != subject.y
-    change = np.reshape(examples - subject.x, (len(fooled), -1))
-    return np.where(fooled, np.linalg.norm(change, np.inf if norm == "linf" else 2, axis=1), np.inf)
 
 
 def compare(subject: Subject, norm: Any, batch: int) -> None:

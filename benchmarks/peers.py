@@ -58,11 +58,16 @@ def peers(subject: Subject, bounds: tuple[float, float]) -> list[Peer]:
     ]
 
 
-def judged(subject: Subject, examples: Any) -> tuple[float, float]:
-    """The share of examples that fool the model in plain Keras, and those examples' median L2."""
+def distances(subject: Subject, examples: Any, norm: str = "l2") -> Any:
+    """Each row's distance where plain Keras is fooled, and infinity elsewhere."""
     parts = np.array_split(examples, -(-examples.size // 2**17))
-    fooled = (
-        np.concatenate([subject.model.predict_on_batch(p) for p in parts]).argmax(1) != subject.y
-    )
-    norms = np.linalg.norm((examples - subject.x).reshape(len(fooled), -1), axis=1)
-    return float(fooled.mean()), float(np.median(np.where(fooled, norms, np.inf)))
+    classes = np.concatenate([subject.model.predict_on_batch(part) for part in parts]).argmax(1)
+    change = np.reshape(examples - subject.x, (len(classes), -1))
+    sizes = np.linalg.norm(change, np.inf if norm == "linf" else 2, axis=1)
+    return np.where(classes != subject.y, sizes, np.inf)
+
+
+def judged(subject: Subject, examples: Any) -> tuple[float, float]:
+    """The share of examples that fool the model, and the median L2."""
+    nearest = distances(subject, examples)
+    return float(np.isfinite(nearest).mean()), float(np.median(nearest))

@@ -1,10 +1,13 @@
 """Time and memory of whole commands, on generated files of real size. Needs 6 GB of disk."""
 
 import functools
+import mmap
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from timing import process, timed
 
 import tfadv
@@ -16,6 +19,22 @@ MOORE_ROWS, MOORE_TEST_ROWS = 377_526, 23_081
 def commands(folder: Path) -> Iterator[list[str]]:
     yield ["tfadv --help", *process("-m", "tfadv", "--help")]
     yield ["tfadv demo", *process("-m", "tfadv", "demo", "--out", folder / "demo")]
+
+
+def sizes(folder: Path) -> Iterator[list[str]]:
+    """Each command on one row, on a usual number and on ten times that."""
+    model, command = tfadv.models.RADIO_CNN, ("-m", "tfadv")
+    for rows in (1, 200, 2000):
+        frames = tfadv.data.generate_radio(rows)
+        np.savez(path := folder / f"{rows}.npz", x=frames.x[:], y=np.asarray(frames.y))
+        for attack in ("pgd", "auto"):
+            options = "--attack", attack, "--out", (run := folder / f"{attack}-{rows}")
+            cost = process(*command, "evaluate", model, path, *options)
+            yield [f"tfadv evaluate, {attack} on {rows:,} frames", *cost]
+        yield [f"tfadv report, {rows:,} frames", *process(*command, "report", run)]
+    yield ["tfadv export", *process(*command, "export", model, folder / "saved")]
+    pgd = "--attack", "pgd", "--eps", 0.03
+    yield ["tfadv export, pgd", *process(*command, "export", model, folder / "attack", *pgd)]
 
 
 def radio(folder: Path) -> Iterator[list[str]]:
@@ -48,14 +67,28 @@ def flows(folder: Path) -> Iterator[list[str]]:
             yield [f"{attack} on {len(test):,} flows, {call} call", f"{seconds:.2f}", ""]
 
 
+def calls(_folder: Path) -> Iterator[list[str]]:
+    """A thousand calls, with changing budgets, row counts, attacks and seeds."""
+    model, frames = tfadv.Classifier(tfadv.models.RADIO_CNN), tfadv.data.generate_radio(16)
+    began = time.perf_counter()
+    for call in range(1, 1001):
+        attack = (tfadv.PGD(steps=1 + call % 4), tfadv.FGSM(), tfadv.DeepFool(steps=2))[call % 3]
+        threat = tfadv.Threat("linf", call / 10_000)
+        tfadv.run(model, frames.x[: 1 + call % 16], attack=attack, threat=threat, seed=call)
+        if call in (100, 500, 1000):
+            resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+            seconds = time.perf_counter() - began
+            yield [f"in use after {call:,} calls", f"{seconds:.1f}", f"{resident / 1e9:.3f}"]
+
+
 def main(*, only: str = "") -> None:
     """Print each job's seconds and peak memory.
 
     Args:
-        only: commands, radio or flows.
+        only: commands, sizes, radio, flows or calls.
     """
     with tempfile.TemporaryDirectory() as folder:
-        jobs = [job for job in (commands, radio, flows) if only in job.__name__]
+        jobs = [job for job in (commands, sizes, radio, flows, calls) if only in job.__name__]
         rows = [row for job in jobs for row in job(Path(folder))]
     print(tfadv.figures.markdown(["", "seconds", "peak GB"], rows))
 

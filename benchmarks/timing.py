@@ -1,5 +1,7 @@
 """Time a function, or a whole process."""
 
+import concurrent.futures
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -18,6 +20,12 @@ def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
         value = function()
         times.append(time.perf_counter() - began)
     return float(np.median(times)), value
+
+
+def fresh(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a function in a new process, in which nothing has been traced or compiled."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def process(*arguments: object) -> list[str]:

@@ -1,91 +1,137 @@
-"""PGD-20 on kinds of model that tfadv was not tuned for, with the first call included."""
+"""PGD-20 on many kinds of model, each first call in a process of its own."""
 
-from collections.abc import Callable
+import concurrent.futures
+import subprocess
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from networks import KINDS
 from peers import judged, peers
-from pgd import STEP, peer_pgd
-from subjects import Subject, keras
-from timing import timed
+from pgd import STEP, STEPS, peer_pgd
+from subjects import Subject
+from timing import fresh, timed
+
+# isort: split
+import tensorflow as tf
+from foolbox.attacks import FGSM
 
 import tfadv
+from tfadv.engine.job import lanes
+from tfadv.graph.tuning import with_gradient
+from tfadv.running import prepare
 
-layers = keras.layers
-
-
-def lstm() -> Any:
-    return keras.Sequential([keras.Input((64, 8)), layers.LSTM(64), layers.Dense(10, "softmax")])
-
-
-def transformer() -> Any:
-    x = layers.Dense(64)(steps := keras.Input((32, 16)))
-    for _ in range(2):
-        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 16)(x, x))
-        x = layers.LayerNormalization()(x + layers.Dense(64)(layers.Dense(128, "gelu")(x)))
-    return keras.Model(steps, layers.Dense(10, "softmax")(layers.GlobalAveragePooling1D()(x)))
+BOUNDS = (-100, 100)
 
 
-def mobilenet() -> Any:
-    model = keras.applications.MobileNetV2((96, 96, 3), weights=None, classes=10)
-    for layer in model.layers:  # Random weights give no signal until the statistics fit them.
-        if isinstance(layer, layers.BatchNormalization):
-            layer.momentum = 0.0
-    model(np.random.default_rng(1).normal(size=(16, 96, 96, 3)), training=True)
-    return model
+def settings(name: str) -> tuple[float, int, bool]:
+    """A budget at which most rows fall, the peer's best batch, and if it needs tf.function."""
+    subject = KINDS[name].subject(1)
+    few, budgets = subject.first(200), [1e-5 * 2**n for n in range(18)]
+    results = tfadv.sweep(few.model, few.x, few.y, threat=tfadv.Threat("linf"), budgets=budgets)
+    eps = next(e for e, result in zip(budgets, results, strict=True) if result.success_rate > 0.5)
+    _, eager, graph = peers(subject, BOUNDS)
+
+    def trial(peer: Any, size: int) -> Any:
+        return peer_pgd(peer, subject.first(size), eps, steps=3)
+
+    graph.tune(trial, [len(subject.x) // parts for parts in (1, 2, 4, 8)])
+    eager.batch_size = size = graph.batch_size
+    slow, fast = (timed(partial(trial, peer, size), 2)[0] for peer in (eager, graph))
+    return float(eps), size, slow > 2 * fast
 
 
-def wide() -> Any:
-    hidden = [layers.Dense(2048, "relu") for _ in range(2)]
-    return keras.Sequential([keras.Input((512,)), *hidden, layers.Dense(10, "softmax")])
+def foolbox(name: str, factor: float, eps: float, size: int, traced: bool) -> list[float]:
+    """The seconds of a first and a second call, and the success rate."""
+    subject = KINDS[name].subject(factor)
+    peer = peers(subject, BOUNDS)[2 if traced else 1]
+    peer.batch_size = size
+    (first, _), (second, examples) = (timed(partial(peer_pgd, peer, subject, eps)) for _ in "12")
+    return [first, second, judged(subject, examples)[0]]
 
 
-# Each model, its usual number of rows, a budget, and the peer's batch.
-MODELS: dict[str, tuple[Callable[[], Any], int, float, int]] = {
-    "LSTM": (lstm, 1000, 0.02, 500),
-    "transformer": (transformer, 500, 0.02, 125),
-    "MobileNetV2": (mobilenet, 64, 0.002, 32),
-    "wide dense": (wide, 1000, 0.005, 1000),
-}
+def ours(name: str, factor: float, eps: float, equal: bool) -> list[float]:
+    """The same; if `equal`, the seconds of the bare passes take the success rate's place."""
+    subject = KINDS[name].subject(factor)
+    model, threat = tfadv.Classifier(subject.model), tfadv.Threat("linf", eps)
+    run = partial(tfadv.run, model, subject.x, subject.y, threat=threat)
+    if equal:
+        run = partial(run, attack=tfadv.PGD(step_size=STEP * eps), early_stop=False)
+    first, (second, result) = timed(run)[0], timed(run, 3 if factor <= 1 else 1)
+    return [first, second, bare(model, subject) if equal else result.success_rate]
 
 
-def compare(name: str, factor: float) -> list[Any]:
-    build, usual, eps, batch = MODELS[name]
-    keras.utils.set_random_seed(0)
-    model, rows = build(), max(round(factor * usual), 1)
-    x = np.random.default_rng(0).normal(size=(rows, *model.input_shape[1:])).astype(np.float32)
-    subject = Subject(name, model, x, model.predict(x, verbose=0).argmax(axis=1))
-    peer = peers(subject, (-100, 100))[-1]
-    peer.batch_size = batch
-    theirs = [timed(partial(peer_pgd, peer, subject, eps)) for _ in range(2)]
-    run = partial(
-        tfadv.run, tfadv.Classifier(model), x, subject.y, threat=tfadv.Threat("linf", eps)
-    )
-    ours = [timed(run) for _ in range(2)]
-    equal = partial(run, attack=tfadv.PGD(step_size=STEP * eps), early_stop=False)
-    equal(attack=tfadv.PGD(steps=1, step_size=STEP * eps))
-    cells = [
-        (theirs[0][0], ours[0][0]),
-        (theirs[1][0], ours[1][0]),
-        (theirs[1][0], timed(equal)[0]),
-    ]
-    success = f"{judged(subject, theirs[1][1])[0]:.0%}, {ours[1][1].success_rate:.0%}"
-    return [name, rows, *(f"{a:.2f}, {b:.2f} ({a / b:.1f}x)" for a, b in cells), success]
+def bare(model: tfadv.Classifier, subject: Subject) -> float:
+    """The tuned copy's passes and the two verdicts, in the engine's batches, with no engine."""
+    job = prepare(model, tfadv.data.Dataset.of(subject.x), None, 0, None)
+    logits = job.network.tuned(job.size, False)
+    step = tf.function(with_gradient(logits.function), experimental_attributes={"_noinline": True})
+
+    @tf.function(jit_compile=logits.xla, autograph=False)
+    def passes(x: tf.Tensor) -> Any:
+        gradient = with_gradient(logits.function) if logits.xla else step
+        return tf.while_loop(
+            lambda x: True, lambda x: [x + 1e-9 * gradient(x)[1]], [x], maximum_iterations=STEPS
+        )
+
+    def lane(x: Any) -> None:
+        for start in range(0, len(x), job.size):
+            passes(np.resize(x[start : start + job.size], (job.size, *x.shape[1:])))
+        for _ in ("clean", "attacked"):
+            job.network.predict(x, job.size)
+
+    hands = np.array_split(subject.x, min(lanes(), -(-len(subject.x) // job.size)))
+    lane(subject.x[:1])
+    with concurrent.futures.ThreadPoolExecutor(len(hands)) as pool:
+        return timed(lambda: list(pool.map(lane, hands)), 3 if len(subject.x) < 640 else 1)[0]
 
 
-def main(*factors: float, only: str = "") -> None:
-    """Seconds for Foolbox with tf.function and for tfadv. The weights and rows are random.
+def one_step(name: str, eps: float, size: int, library: str) -> float:
+    """The seconds of a first call of FGSM on the usual rows."""
+    subject = KINDS[name].subject(1)
+    if library == "tfadv":
+        threat, run = tfadv.Threat("linf", eps), tfadv.run
+        return timed(
+            lambda: run(subject.model, subject.x, subject.y, attack="fgsm", threat=threat)
+        )[0]
+    peer = peers(subject, BOUNDS)[2 if library == "traced" else 1]
+    peer.batch_size = size
+    return timed(partial(peer.run, FGSM(), subject, eps))[0]
+
+
+def compare(name: str, factor: float, chosen: Any, torch: Path | None) -> list[Any]:
+    (eps, size, needs_graph), rows = chosen, max(round(factor * KINDS[name].usual), 1)
+    tried = [fresh(foolbox, name, factor, eps, size, t) for t in {True, needs_graph}]
+    first, second, success = np.min(tried, axis=0)
+    same, equal = (fresh(ours, name, factor, eps, equal) for equal in (False, True))
+    pairs = (first, same[0]), (first, equal[0]), (second, same[1]), (second, equal[1])
+    cells = [f"{theirs / own:.1f}x ({own:.2f})" for theirs, own in pairs]
+    cells += [f"{equal[1] / equal[2] - 1:.0%}", f"{same[2]:.0%}, {success:.0%}"]
+    if torch:
+        script = Path(__file__).with_name("pytorch.py")
+        seconds = float(subprocess.check_output([torch, script, name, str(rows)]))
+        cells.append(f"{seconds / equal[1]:.1f}x")
+    return [name, f"{rows:,}", *cells]
+
+
+def main(*factors: float, only: str = "", torch: Path | None = None) -> None:
+    """Foolbox's seconds over tfadv's, with tfadv's in brackets.
 
     Args:
         factors: Sizes as multiples of the usual one; 0 is one row. The default is 0, 1 and 10.
         only: Time only the models whose name holds this.
+        torch: A Python that has PyTorch and torchattacks, to time them too.
     """
-    headings = ["", "rows", "first call", "same answer", "equal work", "success"]
+    headings = ["", "rows", "first call", "first, equal work", "same answer", "equal work"]
+    headings += ["engine's overhead", "success: ours, theirs"] + ["torchattacks"] * bool(torch)
     print(tfadv.figures.markdown(headings, []))
-    for name in filter(lambda name: only in name, MODELS):
+    for name in filter(lambda name: only in name, KINDS):
+        chosen = fresh(settings, name)
         for factor in factors or (0, 1, 10):
-            print(f"| {' | '.join(map(str, compare(name, factor)))} |", flush=True)
+            print(f"| {' | '.join(compare(name, factor, chosen, torch))} |", flush=True)
+        own, *theirs = (fresh(one_step, name, *chosen[:2], k) for k in ("tfadv", "traced", "eager"))
+        print(f"| {name}, FGSM | usual | {min(theirs) / own:.1f}x ({own:.2f}) |", flush=True)
 
 
 if __name__ == "__main__":
