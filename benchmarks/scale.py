@@ -13,6 +13,8 @@ from timing import process, timed
 import tfadv
 
 ROOT = Path(__file__).parents[1]
+# Not through tfadv.models, which imports TensorFlow: a child process counts its parent's memory.
+RADIO_CNN = ROOT / "tfadv/models/radio_cnn.keras"
 MOORE_ROWS, MOORE_TEST_ROWS = 377_526, 23_081
 
 
@@ -23,7 +25,7 @@ def commands(folder: Path) -> Iterator[list[str]]:
 
 def sizes(folder: Path) -> Iterator[list[str]]:
     """Each command on one row, on a usual number and on ten times that."""
-    model, command = tfadv.models.RADIO_CNN, ("-m", "tfadv")
+    model, command = RADIO_CNN, ("-m", "tfadv")
     for rows in (1, 200, 2000):
         frames = tfadv.data.generate_radio(rows)
         np.savez(path := folder / f"{rows}.npz", x=frames.x[:], y=np.asarray(frames.y))
@@ -41,7 +43,7 @@ def radio(folder: Path) -> Iterator[list[str]]:
     for rows in (25_000, 250_000):
         process(ROOT / "datasets/radioml.py", path := folder / f"{rows}.h5", "--rows", rows)
         options = "--attack", "fgsm", "--eps", 0.03, "--out", folder / f"run-{rows}"
-        cost = process("-m", "tfadv", "evaluate", tfadv.models.RADIO_CNN, path, *options)
+        cost = process("-m", "tfadv", "evaluate", RADIO_CNN, path, *options)
         yield [f"FGSM on {rows:,} frames of HDF5 ({path.stat().st_size / 1e9:.2f} GB)", *cost]
 
 
@@ -55,7 +57,7 @@ def flows(folder: Path) -> Iterator[list[str]]:
     cost = process(ROOT / "datasets/moore.py", table, "--out", folder / "idx")
     yield [f"ARFF to IDX, {MOORE_ROWS:,} × 248", *cost]
 
-    from subjects import flow_classifier  # A child process counts its parent's memory, so last.
+    from subjects import flow_classifier  # It imports TensorFlow, so last.
 
     data = tfadv.data.generate_flows(10_000 + MOORE_TEST_ROWS)
     model, test = flow_classifier(data), data.take(tfadv.data.select(data)[10_000:])
@@ -69,7 +71,7 @@ def flows(folder: Path) -> Iterator[list[str]]:
 
 def calls(_folder: Path) -> Iterator[list[str]]:
     """A thousand calls, with changing budgets, row counts, attacks and seeds."""
-    model, frames = tfadv.Classifier(tfadv.models.RADIO_CNN), tfadv.data.generate_radio(16)
+    model, frames = tfadv.Classifier(RADIO_CNN), tfadv.data.generate_radio(16)
     began = time.perf_counter()
     for call in range(1, 1001):
         attack = (tfadv.PGD(steps=1 + call % 4), tfadv.FGSM(), tfadv.DeepFool(steps=2))[call % 3]

@@ -195,9 +195,12 @@ class Network:
             return Logits(self.logits, size, xla=True) if loops else self.plain(size)
         _, root = programs
         function = functools.partial(kernels.execute, root, bfloat16=bfloat16)
-        # XLA has no fast bfloat16 code for a CPU; graph mode has oneDNN's.
-        compiled = on_gpu() or (xla.suits_copy(root) and not bfloat16)
-        return Logits(function, size, compiled, 2e-2 if bfloat16 else Logits.noise, rewritten=True)
+        # Wide matrix products leave XLA too little to fuse to repay its compiling. It has no fast
+        # bfloat16 code for a CPU either; graph mode has oneDNN's.
+        fuse = on_gpu() or self._weight_count < max(2**22, 2**11 * self._widest)
+        compiled = on_gpu() or (fuse and xla.suits_copy(root) and not bfloat16)
+        noise = 2e-2 if bfloat16 else Logits.noise
+        return Logits(function, size, compiled, noise, rewritten=True, fuse=fuse)
 
     def _cut_head(self) -> Function | None:
         """The model up to its softmax or sigmoid, or None if it ends in neither."""
