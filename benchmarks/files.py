@@ -13,7 +13,7 @@ import arff
 import h5py
 import numpy as np
 import sigmf
-from timing import timed
+from timing import scaled, timed
 
 import tfadv
 from tfadv import data, metrics, radio
@@ -29,7 +29,7 @@ def whole(path: Path) -> Callable[[], Any]:
 
 
 def tables(folder: Path, factor: float) -> Iterator[Job]:
-    flows = data.generate_flows(max(round(factor * FLOWS), 1), columns=80)
+    flows = data.generate_flows(scaled(FLOWS, factor), columns=80)
     flows = dataclasses.replace(flows, x=np.nan_to_num(flows.x[:]))  # NumPy reads no gaps.
     for suffix in (".csv", ".arff"):
         data.write_table(folder / f"flows{suffix}", flows)
@@ -48,7 +48,7 @@ def tables(folder: Path, factor: float) -> Iterator[Job]:
 
 
 def signals(folder: Path, factor: float) -> Iterator[Job]:
-    frames = data.generate_radio(max(round(factor * FRAMES), 1))
+    frames = data.generate_radio(scaled(FRAMES, factor))
     x, (npz, h5, pkl, meta) = (
         frames.x[:],
         (folder / f"a.{s}" for s in ("npz", "h5", "pkl", "sigmf-meta")),
@@ -66,7 +66,7 @@ def signals(folder: Path, factor: float) -> Iterator[Job]:
 
 
 def images(folder: Path, factor: float) -> Iterator[Job]:
-    rng, count = np.random.default_rng(0), max(round(factor * IMAGES), 1)
+    rng, count = np.random.default_rng(0), scaled(IMAGES, factor)
     pixels = rng.integers(0, 256, (count, 28, 28, 3), np.uint8).repeat(8, 1).repeat(8, 2)
     data.write_images(root := folder / "images", (f"{i % 2}/{i}" for i in range(count)), pixels)
     peer = partial(
@@ -76,7 +76,7 @@ def images(folder: Path, factor: float) -> Iterator[Job]:
 
 
 def outcomes(folder: Path, factor: float) -> Iterator[Job]:
-    frames = data.generate_radio(max(round(factor * FRAMES), 1), snr_db=(20, 30))
+    frames = data.generate_radio(scaled(FRAMES, factor), snr_db=(20, 30))
     model, threat = tfadv.Classifier(tfadv.models.RADIO_CNN), tfadv.Threat("linf", 0.1)
     result = tfadv.run(model, frames, attack="fgsm", threat=threat)
     tfadv.evaluate(model, frames, attacks="fgsm", eps=0.1, out=folder / "run")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from subjects import Subject, keras
+from timing import scaled
 
 import tfadv
 
@@ -49,7 +50,7 @@ class Kind:
     def subject(self, factor: float) -> Subject:
         """`factor` times the usual rows, and at least one. tfadv has not yet seen the model."""
         keras.utils.set_random_seed(0)
-        model, rows = self.build(), max(round(factor * self.usual), 1)
+        model, rows = self.build(), scaled(self.usual, factor)
         x = np.random.default_rng(0).normal(size=(rows, *model.input_shape[1:])).astype(np.float32)
         if self.name == "radio CNN":
             x = tfadv.data.generate_radio(rows).x[:]

@@ -22,6 +22,11 @@ def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return float(np.median(times)), value
 
 
+def scaled(usual: int, factor: float) -> int:
+    """`factor` times the usual rows, and at least one."""
+    return max(round(factor * usual), 1)
+
+
 def fresh(function: Callable[..., Any], *arguments: object) -> Any:
     """Call a function in a new process, in which nothing has been traced or compiled."""
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -1,6 +1,7 @@
 """PGD-20 on many kinds of model, each first call in a process of its own."""
 
 import concurrent.futures
+import dataclasses
 import subprocess
 from functools import partial
 from pathlib import Path
@@ -8,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from networks import KINDS
-from peers import judged, peers
+from peers import Peer, judged, peers
 from pgd import STEP, STEPS, peer_pgd
 from subjects import Subject
-from timing import fresh, timed
+from timing import fresh, scaled, timed
 
 # isort: split
 import tensorflow as tf
@@ -42,11 +43,15 @@ def settings(name: str) -> tuple[float, int, bool]:
     return float(eps), size, slow > 2 * fast
 
 
+def rival(subject: Subject, size: int, traced: bool) -> Peer:
+    _, eager, graph = peers(subject, BOUNDS)
+    return dataclasses.replace(graph if traced else eager, batch_size=size)
+
+
 def foolbox(name: str, factor: float, eps: float, size: int, traced: bool) -> list[float]:
     """The seconds of a first and a second call, and the success rate."""
     subject = KINDS[name].subject(factor)
-    peer = peers(subject, BOUNDS)[2 if traced else 1]
-    peer.batch_size = size
+    peer = rival(subject, size, traced)
     (first, _), (second, examples) = (timed(partial(peer_pgd, peer, subject, eps)) for _ in "12")
     return [first, second, judged(subject, examples)[0]]
 
@@ -95,13 +100,12 @@ def one_step(name: str, eps: float, size: int, library: str) -> float:
         return timed(
             lambda: run(subject.model, subject.x, subject.y, attack="fgsm", threat=threat)
         )[0]
-    peer = peers(subject, BOUNDS)[2 if library == "traced" else 1]
-    peer.batch_size = size
+    peer = rival(subject, size, library == "traced")
     return timed(partial(peer.run, FGSM(), subject, eps))[0]
 
 
 def compare(name: str, factor: float, chosen: Any, torch: Path | None) -> list[Any]:
-    (eps, size, needs_graph), rows = chosen, max(round(factor * KINDS[name].usual), 1)
+    (eps, size, needs_graph), rows = chosen, scaled(KINDS[name].usual, factor)
     tried = [fresh(foolbox, name, factor, eps, size, t) for t in {True, needs_graph}]
     first, second, success = np.min(tried, axis=0)
     same, equal = (fresh(ours, name, factor, eps, equal) for equal in (False, True))
