@@ -71,7 +71,7 @@ def main(*factors: float, models: tuple[str, ...] = tuple(KINDS)[:4], only: str 
                 cells[name].append(cell(name, model, rows, pace, again=factor == 1))
         for name, row in table.items():
             row.append(", ".join(cells[name]))
-    print(tfadv.figures.markdown(["", *models], list(table.values())))
+    print(tfadv.reporting.markdown(["", *models], list(table.values())))
 
 
 if __name__ == "__main__":

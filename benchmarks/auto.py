@@ -16,7 +16,7 @@ from art.attacks.evasion import AutoProjectedGradientDescent
 from foolbox import attacks
 
 import tfadv
-from tfadv.figures import markdown
+from tfadv.reporting import markdown
 
 SHARES = (0.003, 0.01, 0.03, 0.1, 0.3)
 

@@ -17,7 +17,7 @@ from timing import scaled, timed
 
 import tfadv
 from tfadv import data, metrics, radio
-from tfadv.startup import keras
+from tfadv.utils.startup import keras
 
 FLOWS, FRAMES, IMAGES = 20_000, 2000, 200
 
@@ -104,7 +104,7 @@ def main() -> None:
                     cell = f"{1000 * timed(ours, 3)[0]:,.0f}"
                     cell += f" ({1000 * timed(theirs, 3)[0]:,.0f})" if theirs else ""
                     table.setdefault(name, [name]).append(cell)
-    print(tfadv.figures.markdown(["ms", "1 row", "Usual", "Ten times"], list(table.values())))
+    print(tfadv.reporting.markdown(["ms", "1 row", "Usual", "Ten times"], list(table.values())))
 
 
 if __name__ == "__main__":

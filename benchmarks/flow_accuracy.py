@@ -14,7 +14,7 @@ SCALINGS = ("minmax", "log")
 def main(*tables: Path) -> None:
     """Train on 70% of each ARFF or CSV file, and score on the rest."""
     script = Path(__file__).parents[1] / "train/moore.py"
-    split, train = (tfadv.usercode.find(f"{script}:{name}") for name in ("split", "train"))
+    split, train = (tfadv.utils.usercode.find(f"{script}:{name}") for name in ("split", "train"))
     rows = []
     for table in tables:
         data = tfadv.data.load(table)
@@ -24,7 +24,7 @@ def main(*tables: Path) -> None:
             models = [train(data, seen, Path(folder, f"{s}.keras"), s) for s in SCALINGS]
         models.append(HistGradientBoostingClassifier(random_state=0).fit(known.x, known.y))
         rows.append([table.name, *(f"{np.mean(m.predict(test.x) == test.y):.1%}" for m in models)])
-    print(tfadv.figures.markdown(["", *(f"LeNet-5, {s}" for s in SCALINGS), "trees"], rows))
+    print(tfadv.reporting.markdown(["", *(f"LeNet-5, {s}" for s in SCALINGS), "trees"], rows))
 
 
 if __name__ == "__main__":

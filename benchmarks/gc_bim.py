@@ -19,7 +19,7 @@ def main(*, rows: int = 128, repeats: int = 5) -> None:
         times = [[timed(job)[0] for job in jobs] for _ in range(repeats + 1)][1:]
         bim, gc_bim = 1000 * np.median(times, axis=0) / rows
         table.append([path.stem, f"{bim:.2f}", f"{gc_bim:.2f}", f"{gc_bim / bim:.2f}"])
-    print(tfadv.figures.markdown(["", "BIM, ms a frame", "GC-BIM, ms a frame", "ratio"], table))
+    print(tfadv.reporting.markdown(["", "BIM, ms a frame", "GC-BIM, ms a frame", "ratio"], table))
 
 
 if __name__ == "__main__":

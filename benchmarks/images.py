@@ -15,7 +15,7 @@ from art.attacks.evasion import BasicIterativeMethod
 from foolbox.attacks import LinfMomentumIterativeFastGradientMethod
 
 import tfadv
-from tfadv.models.imagenet import ENTRIES
+from tfadv.classifier.pretrained.imagenet import ENTRIES
 
 EPS, STEPS = 8, 10
 THREAT = tfadv.Threat("linf", EPS)
@@ -64,7 +64,7 @@ def compare(name: str, data: Any, targets: list[Any]) -> None:
     least = 2 * STEPS * operations(model, data.x) / peak()
     table.append(["float32 convolutions at the machine's peak", f"{least:.3f}", "", ""])
     headings = [f"{name}, {len(data)} images", "s an image", "transfer", "against the best peer"]
-    print(f"\n{tfadv.figures.markdown(headings, table)}", flush=True)
+    print(f"\n{tfadv.reporting.markdown(headings, table)}", flush=True)
 
 
 def parts(data: Any) -> None:

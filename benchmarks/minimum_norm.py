@@ -61,7 +61,7 @@ def compare(
         note(name, rows, functools.partial(graph.run, attack, rows))
     ours(tfadv.CarliniWagner(), rows)
     headings = [subject.name, "rows", "ms a row", "success", "median L2"]
-    print(f"\n{tfadv.figures.markdown(headings, table)}", flush=True)
+    print(f"\n{tfadv.reporting.markdown(headings, table)}", flush=True)
 
 
 def main(*, only: str = "") -> None:

@@ -93,7 +93,7 @@ def compare(subject: Subject, sizes: tuple[int, ...], repeats: int) -> None:
 
     rate = operations(model, subject.x) * (2 * STEPS + 2) * rows / working
     print(f"\n{subject.name}, {rows:,} rows, budgets {subject.budgets}\n")
-    print(tfadv.figures.markdown(["", "ms a row", "success", "against the best peer"], table))
+    print(tfadv.reporting.markdown(["", "ms a row", "success", "against the best peer"], table))
     print(
         f"\ntfadv's first call took {first:.1f} s. At equal work it does {rate / 1e9:.0f} GFLOP/s, "
         f"{rate / peak():.0%} of the matrix-multiply peak.",

@@ -13,7 +13,7 @@ import subjects
 from timing import process, timed
 
 import tfadv
-from tfadv import cluster
+from tfadv.evaluation import cluster
 from tfadv.evaluation.series import Series
 from tfadv.evaluation.store import FolderStore
 
@@ -36,7 +36,7 @@ def saving(name: str, model: Any, data: Any, out: Path, **options: Any) -> list[
     with (
         clocked(FolderStore, "put") as shards,
         clocked(Series, "_save") as files,
-        clocked(tfadv.figures, "redraw") as report,
+        clocked(tfadv.reporting, "redraw") as report,
     ):
         total, _ = timed(lambda: tfadv.evaluate(model, data, out=out, **options))
     return [name, f"{total:.1f}", *(f"{sum(each) / total:.1%}" for each in (shards, files, report))]
@@ -70,7 +70,9 @@ def main() -> None:
             saving("Auto, 10,000 flows", model, flows, folder / "few", limit=10_000),
             saving("PGD, 100,000 flows", model, flows, folder / "flows", attacks="pgd"),
         ]
-        print(tfadv.figures.markdown(["", "seconds", "shards", "examples' files", "report"], table))
+        print(
+            tfadv.reporting.markdown(["", "seconds", "shards", "examples' files", "report"], table)
+        )
         seconds, _ = process("-m", "tfadv", "report", folder / "flows")
         size = (folder / "flows/report.html").stat().st_size / 1e6
         print(f"\ntfadv report of 100,000 rows: {seconds} s, and a page of {size:.2f} MB.")

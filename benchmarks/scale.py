@@ -92,7 +92,7 @@ def main(*, only: str = "") -> None:
     with tempfile.TemporaryDirectory() as folder:
         jobs = [job for job in (commands, sizes, radio, flows, calls) if only in job.__name__]
         rows = [row for job in jobs for row in job(Path(folder))]
-    print(tfadv.figures.markdown(["", "seconds", "peak GB"], rows))
+    print(tfadv.reporting.markdown(["", "seconds", "peak GB"], rows))
 
 
 if __name__ == "__main__":

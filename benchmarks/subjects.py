@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import tfadv
-from tfadv.startup import keras
+from tfadv.utils.startup import keras
 
 ROOT = Path(__file__).parents[1]
 
@@ -58,7 +58,7 @@ def dense(rows: int) -> Subject:
 
 def flow_classifier(flows: tfadv.data.Dataset) -> tfadv.Classifier:
     """LeNet-5 with the paper's scaling, trained on the first 10,000 rows."""
-    train: Callable[..., Any] = tfadv.usercode.find(f"{ROOT}/train/moore.py:train")
+    train: Callable[..., Any] = tfadv.utils.usercode.find(f"{ROOT}/train/moore.py:train")
     with tempfile.TemporaryDirectory() as folder:
         return train(flows, np.arange(10_000), Path(folder, "lenet5.keras"), "minmax", 1000)
 

@@ -30,7 +30,7 @@ def main(
     source = tfadv.Classifier("resnet50", bfloat16=bfloat16)
     targets = [tfadv.models.pretrained(name) for name in TARGETS]
     headings = ["Attack", "Gradients", "s an image", "White-box", *TARGETS, "Mean black-box"]
-    print(tfadv.figures.markdown(headings, []))
+    print(tfadv.reporting.markdown(headings, []))
     for name in attack:
         result = tfadv.run(source, data, attack=name, threat=threat)
         fooled = np.array([target.predict(result.adversarial) != data.y for target in targets])

@@ -19,9 +19,9 @@ import tensorflow as tf
 from foolbox.attacks import FGSM
 
 import tfadv
-from tfadv.engine.job import lanes
+from tfadv.api.run import prepare
+from tfadv.engine.runner import lanes
 from tfadv.graph.tuning import with_gradient
-from tfadv.running import prepare
 
 BOUNDS = (-100, 100)
 
@@ -129,7 +129,7 @@ def main(*factors: float, only: str = "", torch: Path | None = None) -> None:
     """
     headings = ["", "rows", "first call", "first, equal work", "same answer", "equal work"]
     headings += ["engine's overhead", "success: ours, theirs"] + ["torchattacks"] * bool(torch)
-    print(tfadv.figures.markdown(headings, []))
+    print(tfadv.reporting.markdown(headings, []))
     for name in filter(lambda name: only in name, KINDS):
         chosen = fresh(settings, name)
         for factor in factors or (0, 1, 10):

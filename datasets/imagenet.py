@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import tfadv
 from tfadv.data import Dataset
-from tfadv.figures.pe_rtom import MODELS
+from tfadv.reporting.studies.pe_rtom import MODELS
 
 
 def open_photographs(folder: Path) -> Dataset:
@@ -58,7 +58,7 @@ def main(
         count: The most images to keep.
         seed: Fixes the sample.
     """
-    with tfadv.folder.staged(out) as folder:
+    with tfadv.storage.folder.staged(out) as folder:
         data = open_photographs(source)
         rows = pick(data, model, count, seed)
         assert data.files is not None and data.y is not None

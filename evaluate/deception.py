@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 import tfadv
-from tfadv import figures, metrics
+from tfadv import metrics
+from tfadv import reporting as figures
 from tfadv.diagnosis import breaches
 
 BUDGETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
@@ -45,9 +46,9 @@ def main(
         seed: Fixes the split, the first weights and the sample.
         overwrite: Replace the study that is in that folder.
     """
-    trainer = tfadv.usercode.find
+    trainer = tfadv.utils.usercode.find
     script = Path(__file__).parents[1] / "train" / "moore.py"
-    with tfadv.folder.staged(out, overwrite) as folder:
+    with tfadv.storage.folder.staged(out, overwrite) as folder:
         data = tfadv.data.load(tables, label=label) if tables else tfadv.data.generate_flows(20_000)
         safe = None if benign is None else data.class_number(benign)
         seen, unseen = trainer(f"{script}:split")(data, seed)
@@ -96,8 +97,8 @@ def main(
             "seed": seed,
         }
         summary["sheets"] = sheets(results, model, summary)
-        text = figures.redraw(tfadv.folder.plain(summary), folder)
-        tfadv.folder.write_results(folder, summary)
+        text = figures.redraw(tfadv.storage.folder.plain(summary), folder)
+        tfadv.storage.folder.write_results(folder, summary)
     print(f"{text}\n\nSaved in {out}")
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 import tfadv
-from tfadv import figures, radio
-from tfadv.figures.gc_bim import PAPER, SHARES
+from tfadv import radio
+from tfadv import reporting as figures
+from tfadv.reporting.studies.gc_bim import PAPER, SHARES
 
 BUDGETS = (0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1.0)
 STEPS = 20
@@ -20,7 +21,7 @@ class RandomMask(tfadv.GCBIM):
 
     def recipe(self) -> Any:
         def mask(task: Any, label: Any) -> Any:
-            scores = tfadv.random.uniform(task.keys, task.region.shape)
+            scores = tfadv.ops.random.uniform(task.keys, task.region.shape)
             return parts.top_share(task, scores, self.fraction)
 
         return Recipe(aim=parts.runner_up, mask=mask)
@@ -64,7 +65,7 @@ def main(
         seed: Fixes the frames and the attacks' random draws.
         overwrite: Replace the study that is in that folder.
     """
-    with tfadv.folder.staged(out, overwrite) as folder:
+    with tfadv.storage.folder.staged(out, overwrite) as folder:
         total = rows + max(rows // 4, 1)
         levels = np.arange(min_snr, 31, 2)
         frames = tfadv.data.load(data) if data else tfadv.data.generate_radio(total, levels, seed)
@@ -82,9 +83,11 @@ def main(
             test = frames.take(np.setdiff1d(chosen, tuning))
             studies[path.stem] = study(model, frames.take(tuning), test, seed)
             studies[path.stem] |= {"rows": len(test), "example": example(model, test)}
-        results = tfadv.folder.plain({"data": frames.source, "seed": seed, "models": studies})
+        results = tfadv.storage.folder.plain(
+            {"data": frames.source, "seed": seed, "models": studies}
+        )
         text = figures.redraw(results, folder)
-        tfadv.folder.write_results(folder, results)
+        tfadv.storage.folder.write_results(folder, results)
     print(text, f"Saved in {out}", sep="\n\n")
 
 

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tfadv import cli, startup
+from tfadv import cli
+from tfadv.utils import startup
 
 startup.import_tensorflow()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

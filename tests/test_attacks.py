@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfadv
-from tfadv import Threat, random
+from tfadv import Threat
+from tfadv.ops import random
 
 X = rows(40, (12,))
 W = rows(12, (3,), seed=1)

@@ -53,7 +53,9 @@ def test_the_demo_is_quiet_and_writes_a_run(tmp_path):
 
 
 def test_help_results_and_figures_need_no_tensorflow():
-    code = "import sys, tfadv; tfadv.cli.main(['--help']); tfadv.Result, tfadv.figures, tfadv.data;"
+    code = (
+        "import sys, tfadv; tfadv.cli.main(['--help']); tfadv.Result, tfadv.report, tfadv.data;"
+    )
     done = subprocess.run(
         [sys.executable, "-c", code + "sys.exit('tensorflow' in sys.modules)"], capture_output=True
     )
@@ -76,7 +78,7 @@ def test_a_run_with_no_options(files, command):
 
 def test_shards_do_not_change_the_answer(files, monkeypatch):
     whole = tfadv.evaluate("model.keras", "data.npz", eps=[0.05, 0.1], out="whole")
-    monkeypatch.setattr("tfadv.running._SHARD_VALUES", 1)
+    monkeypatch.setattr("tfadv.api.run._SHARD_VALUES", 1)
     parts = tfadv.evaluate("model.keras", "data.npz", eps=[0.05, 0.1], out="parts")
     assert whole["data"] == parts["data"]
     for entry in whole["attacks"]:
@@ -233,7 +235,7 @@ def test_d3_a6_a_saved_flow_model_needs_nothing_more(tmp_path):
     y = np.digitize(x[:, 0], [10, 25])
     data = tfadv.data.Dataset(x=x, y=y, classes=("web", "mail", "p2p"), columns=columns)
     tfadv.data.write_table(tmp_path / "all.arff", data)
-    train = tfadv.usercode.find("train/moore.py:main")
+    train = tfadv.utils.usercode.find("train/moore.py:main")
     train(tmp_path / "model.keras", tmp_path / "all.arff", steps=150)
 
     run = tfadv.evaluate(

@@ -14,8 +14,8 @@ from PIL import Image
 
 import tfadv
 from tfadv import InputError
+from tfadv.classifier.pretrained.imagenet import ENTRIES
 from tfadv.data import load
-from tfadv.models.imagenet import ENTRIES
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), np.uint8)
 

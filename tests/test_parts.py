@@ -10,10 +10,10 @@ import tensorflow as tf
 from helpers import body, rows, sequential
 
 import tfadv
-from tfadv import random, spatial
 from tfadv.attacks import Task, parts, perlin, transforms
-from tfadv.limits import Limits
-from tfadv.region import Region
+from tfadv.ops import random, spatial
+from tfadv.threat.constraints import Limits
+from tfadv.threat.region import Region
 
 SHAPES = [(40, 33, 3), (3, 40, 33), (64, 2), (2, 64), (50,)]
 

@@ -15,8 +15,8 @@ from hypothesis.extra import numpy as hnp
 from tfadv import InputError, Rules, Threat
 from tfadv.data import Dataset, load, select
 from tfadv.encoding import ArrayEncoding
-from tfadv.limits import Limits
-from tfadv.region import Region
+from tfadv.threat.constraints import Limits
+from tfadv.threat.region import Region
 
 TABLES = hnp.arrays(
     np.int64, st.tuples(st.integers(3, 6), st.integers(2, 4)), elements=st.integers(-(10**8), 10**8)

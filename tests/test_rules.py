@@ -14,8 +14,8 @@ from keras import layers
 import tfadv
 from tfadv import InputError, Rules, Threat
 from tfadv.encoding import ArrayEncoding
-from tfadv.limits import Rows
-from tfadv.region import Region
+from tfadv.threat.constraints import Rows
+from tfadv.threat.region import Region
 
 NAMES = ["port", "min size", "mean size", "max size", "sent", "got", "total", "tcp", "udp", "9"]
 TEXT = """

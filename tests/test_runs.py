@@ -23,7 +23,7 @@ import tfadv
 from tfadv import InputError, Threat
 from tfadv.engine.kernel import Kernel
 from tfadv.evaluation.store import FolderStore
-from tfadv.evaluation.work import Work
+from tfadv.evaluation.worker import Work
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$a_b$ & {{ 7 * 7 }}", "plain"]
 OPTIONS = "--attack", "pgd", "--attack", "square", "--steps", "50", "--eps", "0.02", "--eps", "0.1"
@@ -337,9 +337,9 @@ def test_training_is_spread_over_several_devices(tmp_path):
 import sys, tensorflow as tf, tfadv
 halves = [tf.config.LogicalDeviceConfiguration()] * 2
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
-assert tfadv.training.strategy().num_replicas_in_sync == 2
+assert tfadv.api.training.strategy().num_replicas_in_sync == 2
 flows, out = tfadv.data.generate_flows(600, columns=9), __import__("pathlib").Path(sys.argv[1])
-train = tfadv.usercode.find("train/moore.py:train")
+train = tfadv.utils.usercode.find("train/moore.py:train")
 model = train(flows, range(512), out / "m.keras", steps=64, threat=tfadv.Threat("linf", 0.1))
 assert (model.predict(flows.x[512:]) == flows.y[512:]).mean() > 0.8
 tfadv.export(model, out / "saved")

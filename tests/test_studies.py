@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 import tfadv
-from tfadv.models.imagenet import ENTRIES
+from tfadv.classifier.pretrained.imagenet import ENTRIES
 
 
 def script(name):
-    return tfadv.usercode.find(f"{name}.py:main")
+    return tfadv.utils.usercode.find(f"{name}.py:main")
 
 
 def test_radio_from_a_file_to_the_papers_table(tmp_path, monkeypatch):

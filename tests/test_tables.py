@@ -292,7 +292,9 @@ def test_moores_layout(shared, tmp_path):
         ]
         lines.append(",".join([*cells, label]))
     (tmp_path / "entry01.arff").write_text("\n".join(lines))
-    tfadv.usercode.find("datasets/moore.py:main")(tmp_path / "entry01.arff", out=tmp_path / "idx")
+    tfadv.utils.usercode.find("datasets/moore.py:main")(
+        tmp_path / "entry01.arff", out=tmp_path / "idx"
+    )
 
     data = load(tmp_path / "idx")
     assert [data.classes[label] for label in data.y] == ["FTP-CONTROL", "INTERACTIVE"]

@@ -8,13 +8,13 @@ from typing import Any
 
 import lazy_loader
 
-from tfadv.startup import import_tensorflow
+from tfadv.utils.startup import import_tensorflow
 
 __version__ = "0.3.0"
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 _WITHOUT_TENSORFLOW = {
-    *("cli", "data", "figures", "folder", "metrics", "radio", "report", "usercode"),
+    *("cli", "data", "metrics", "radio", "report", "reporting", "storage", "utils"),
     *("InputError", "Result", "Rules", "Threat"),
 }
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tfadv
-from tfadv.startup import keras
+from tfadv.utils.startup import keras
 
 Scaling = Literal["log", "minmax", "standard"]
 NETWORKS = {"lenet5": tfadv.models.lenet5, "deep": tfadv.models.deep_flow_net}
@@ -42,7 +42,7 @@ def train(
     keras.utils.set_random_seed(seed)
     epochs = math.ceil(steps / (batches := math.ceil(len(rows) / 128)))
     rate = keras.optimizers.schedules.CosineDecay(1e-2, epochs * batches)
-    with (strategy := tfadv.training.strategy()).scope():
+    with (strategy := tfadv.api.training.strategy()).scope():
         trainer = model = NETWORKS[network](*shape)
         if threat is not None:
             classifier, method = (

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import tfadv
 from tfadv.errors import explained
-from tfadv.startup import keras
+from tfadv.utils.startup import keras
 
 NETWORKS = {"cnn": tfadv.models.radio_cnn, "resnet": tfadv.models.radio_resnet}
 
@@ -94,7 +94,7 @@ def main(
         0.0, steps - steps // 50, warmup_target=1.5e-3, warmup_steps=steps // 50
     )
     keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
-    with tfadv.training.strategy().scope():
+    with tfadv.api.training.strategy().scope():
         trainer = model = NETWORKS[network](classes, max(frames.x.shape[1:]))
         if start is not None:
             with explained(f"{start} is no {network} for these frames"):

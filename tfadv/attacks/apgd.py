@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tfadv.attacks import parts
 from tfadv.attacks.base import Attack, Seen, State, Task, split
-from tfadv.region import choose, flatten
 from tfadv.rules.repair import penalty
+from tfadv.threat.region import choose, flatten
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

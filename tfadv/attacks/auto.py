@@ -9,7 +9,7 @@ from tfadv.attacks.carlini_wagner import CarliniWagner
 from tfadv.attacks.minimum_norm import DDN, FMN
 from tfadv.attacks.sigma_zero import SigmaZero
 from tfadv.attacks.sign import PGD
-from tfadv.threat import Threat
+from tfadv.threat.threat import Threat
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,11 @@ from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
-from tfadv import random
+from tfadv.classifier.traced import Network
 from tfadv.errors import InputError
 from tfadv.graph.tuning import Function
-from tfadv.network import Network
-from tfadv.region import Region
+from tfadv.ops import random
+from tfadv.threat.region import Region
 
 State = dict[str, tf.Tensor]
 
@@ -27,7 +27,7 @@ class Task:
         region: Where each row's perturbation may lie.
         label: Each row's true class, or its target in a targeted run.
         targeted: Whether `label` is the class to reach and not the one to leave.
-        keys: Each row's key for `tfadv.random`.
+        keys: Each row's key for `tfadv.ops.random`.
         restart: How many times each row has been started before.
         early_stop: Whether a row may stop before its steps run out.
         logits: The searched model, for what an attack works out once at the start.

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Seen, State, Task
 from tfadv.attacks.schedules import adam
-from tfadv.region import choose
+from tfadv.threat.region import choose
 
 _PACE = 0.1  # The share of the expected distance that Adam's first step covers.
 

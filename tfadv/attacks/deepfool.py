@@ -7,7 +7,7 @@ from typing import ClassVar
 import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Seen, State, Task, split
-from tfadv.region import choose
+from tfadv.threat.region import choose
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Seen, State, Task
 from tfadv.attacks.schedules import cosine
-from tfadv.region import length
+from tfadv.threat.region import length
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

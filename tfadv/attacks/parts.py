@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfadv import random
 from tfadv.attacks.base import Task, log_odds, split
 from tfadv.attacks.perlin import fractal_noise
-from tfadv.gradcam import grad_cam
-from tfadv.region import flatten, largest
-from tfadv.spatial import Grid, blur
+from tfadv.classifier.gradcam import grad_cam
+from tfadv.ops import random
+from tfadv.ops.spatial import Grid, blur
+from tfadv.threat.region import flatten, largest
 
 Start = Callable[[Task], tf.Tensor]
 Mask = Callable[[Task, tf.Tensor], tf.Tensor]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfadv import random
-from tfadv.spatial import Grid
+from tfadv.ops import random
+from tfadv.ops.spatial import Grid
 
 
 def fractal_noise(

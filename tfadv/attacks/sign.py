@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfadv.attacks import parts, transforms
 from tfadv.attacks.base import Attack, Seen, State, Task, log_odds
-from tfadv.region import choose, flatten
+from tfadv.threat.region import choose, flatten
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfadv import random
 from tfadv.attacks.base import Attack, Seen, State, Task
-from tfadv.region import choose, flatten, largest
-from tfadv.spatial import Grid
+from tfadv.ops import random
+from tfadv.ops.spatial import Grid
+from tfadv.threat.region import choose, flatten, largest
 
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # As shares of the steps.
 

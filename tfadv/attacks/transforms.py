@@ -11,10 +11,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfadv import random
 from tfadv.attacks.base import Task
-from tfadv.region import choose
-from tfadv.spatial import Grid, warp
+from tfadv.ops import random
+from tfadv.ops.spatial import Grid, warp
+from tfadv.threat.region import choose
 
 Transform = Callable[[Task, tf.Tensor, tf.Tensor], tf.Tensor]
 

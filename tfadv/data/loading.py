@@ -6,21 +6,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfadv import usercode
-from tfadv.data import images, table
 from tfadv.data.dataset import Dataset
-from tfadv.data.idx import ROWS_FILE
+from tfadv.data.formats import images
+from tfadv.data.formats.idx import ROWS_FILE
+from tfadv.data.tables import fields as table
 from tfadv.errors import InputError, explained
+from tfadv.utils import usercode
 
 # Readers are imported on use, since some of their libraries are slow to load.
-_TABLES = {".arff": "arff_file.read_arff", ".csv": "csv_file.read_csv", ".tsv": "csv_file.read_csv"}
+_TABLES = {
+    ".arff": "tables.arff_file.read_arff",
+    ".csv": "tables.csv_file.read_csv",
+    ".tsv": "tables.csv_file.read_csv",
+}
 _WHOLE_SETS = {
-    ".npz": "npz.read_npz",
-    ".h5": "radioml.read_2018",
-    ".hdf5": "radioml.read_2018",
-    ".pkl": "radioml.read_2016",
-    ".dat": "radioml.read_2016",
-    ".idx": "idx.read_idx_set",
+    ".npz": "formats.npz.read_npz",
+    ".h5": "formats.radioml.read_2018",
+    ".hdf5": "formats.radioml.read_2018",
+    ".pkl": "formats.radioml.read_2016",
+    ".dat": "formats.radioml.read_2016",
+    ".idx": "formats.idx.read_idx_set",
 }
 _RECORDINGS = (".sigmf-meta", ".sigmf-data", ".sigmf")
 _KNOWN = {*_TABLES, *_WHOLE_SETS, *_RECORDINGS}
@@ -60,7 +65,7 @@ def load(
     paths = list(dict.fromkeys(file for each in sources for file in _files(Path(each))))
     kinds = set(map(_kind, paths))
     if kinds <= set(_RECORDINGS):
-        return _reader("recordings.read_sigmf")(paths, frame, name)
+        return _reader("formats.recordings.read_sigmf")(paths, frame, name)
     if kinds <= set(_TABLES):
         notes: list[str] = []
         files = {str(path): _read(_TABLES, path, notes) for path in paths}
@@ -101,7 +106,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _reader(name: str) -> Any:
-    module, function = name.split(".")
+    module, function = name.rsplit(".", 1)
     return getattr(importlib.import_module(f"tfadv.data.{module}"), function)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfadv.arrays import module_of
 from tfadv.encoding.base import Encoding
 from tfadv.errors import InputError
+from tfadv.utils.arrays import module_of
 
 
 @dataclasses.dataclass(frozen=True)

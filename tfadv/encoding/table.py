@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfadv.arrays import module_of
 from tfadv.data.dataset import Column, Dataset
 from tfadv.data.labels import find
 from tfadv.encoding.base import Encoding
 from tfadv.errors import InputError, listed
+from tfadv.utils.arrays import module_of
 
 Scaling = Literal["log", "standard", "minmax", "none"]
 

@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Method
+from tfadv.classifier.traced import Logits, Network
 from tfadv.encoding import Encoding
-from tfadv.engine.job import check_pairing
 from tfadv.engine.kernel import Batch, Kernel, Mode, Progress, settings
+from tfadv.engine.runner import check_pairing
 from tfadv.errors import InputError
-from tfadv.limits import Rows
-from tfadv.network import Logits, Network
-from tfadv.region import choose
-from tfadv.threat import Threat
+from tfadv.threat.constraints import Rows
+from tfadv.threat.region import choose
+from tfadv.threat.threat import Threat
 
 
 @dataclasses.dataclass(frozen=True)

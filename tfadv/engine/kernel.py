@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfadv import random
-from tfadv.arrays import module_of
 from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.classifier.traced import Logits, Network
 from tfadv.encoding import Encoding
 from tfadv.errors import MASKED, NoGradient, explained
-from tfadv.limits import Limits
-from tfadv.network import Logits, Network
-from tfadv.region import Region, choose, flatten
+from tfadv.ops import random
 from tfadv.rules import Rules
-from tfadv.threat import Norm
+from tfadv.threat.constraints import Limits
+from tfadv.threat.region import Region, choose, flatten
+from tfadv.threat.threat import Norm
+from tfadv.utils.arrays import module_of
 
 _KERNELS_KEPT = 32
 _TRACING = threading.Lock()

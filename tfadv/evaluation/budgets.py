@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfadv import radio
+from tfadv.api.run import check_budget
 from tfadv.data.dataset import Dataset, is_whole, pixel_range
 from tfadv.data.labels import positions
 from tfadv.encoding import Encoding
 from tfadv.errors import InputError
-from tfadv.running import check_budget
-from tfadv.threat import Threat
+from tfadv.threat.threat import Threat
 
 _SHARES = (0.003, 0.01, 0.03, 0.1, 0.3)
 _GREY_LEVELS = (1, 2, 4, 8, 16)

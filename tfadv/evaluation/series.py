@@ -14,9 +14,9 @@ from tfadv import metrics, radio
 from tfadv.data import Dataset, write_images, write_table
 from tfadv.evaluation.budgets import Plan
 from tfadv.evaluation.store import Store
-from tfadv.evaluation.work import Arrays
-from tfadv.folder import ExampleFile
+from tfadv.evaluation.worker import Arrays
 from tfadv.result import Verdicts
+from tfadv.storage.folder import ExampleFile
 
 
 @dataclasses.dataclass(frozen=True)

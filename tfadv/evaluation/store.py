@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfadv.errors import InputError, NoGradient, explained, listed
-from tfadv.evaluation.work import Arrays
-from tfadv.folder import IDENTITY, UNFINISHED
+from tfadv.evaluation.worker import Arrays
+from tfadv.storage.folder import IDENTITY, UNFINISHED
 
 _FREE = ("command", "batch_size")  # What may change when a run carries on.
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfadv.classifier import Classifier
+from tfadv.classifier.classifier import Classifier
 from tfadv.data import Dataset, load, select
 from tfadv.data.loading import from_objects
 from tfadv.encoding import TableEncoding

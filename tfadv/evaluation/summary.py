@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tfadv import diagnosis, metrics
+from tfadv.classifier.traced import Network
 from tfadv.errors import NoGradient
 from tfadv.evaluation.series import Context, Series
-from tfadv.network import Network
 from tfadv.result import Verdicts
 
 _SHOWN = 3

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 import keras
 
 import tfadv
-from tfadv import card
-from tfadv.card import Split
+from tfadv.classifier import metadata as card
+from tfadv.classifier.metadata import Split
+from tfadv.classifier.pretrained.imagenet import ENTRIES, Named
+from tfadv.classifier.pretrained.inception import inception_v4
+from tfadv.classifier.pretrained.resnet import resnet
 from tfadv.errors import InputError, listed
-from tfadv.models.imagenet import ENTRIES, Named
-from tfadv.models.inception import inception_v4
 from tfadv.models.lenet import deep_flow_net, lenet5
 from tfadv.models.radio import radio_cnn, radio_resnet
-from tfadv.models.resnet import resnet
 
 if TYPE_CHECKING:
-    from tfadv.classifier import Classifier
+    from tfadv.classifier.classifier import Classifier
     from tfadv.encoding import TableEncoding
 
 __all__ = [

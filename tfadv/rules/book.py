@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfadv.arrays import module_of
 from tfadv.data.labels import positions
 from tfadv.errors import InputError
 from tfadv.rules.relations import Relation, parse
+from tfadv.utils.arrays import module_of
 
 if TYPE_CHECKING:
     from tfadv.rules.rules import Rules

@@ -1,0 +1,5 @@
+"""The Python entry points that work in memory."""
+
+from tfadv.api import training
+
+__all__ = ["training"]

@@ -1,0 +1,1 @@
+"""Pretrained ImageNet classifiers."""

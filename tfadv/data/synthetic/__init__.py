@@ -1,0 +1,1 @@
+"""Generated data, for trying tfadv without any file."""

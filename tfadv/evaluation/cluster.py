@@ -1,0 +1,112 @@
+"""Do shards on Dask workers. The client reads the data and writes the run folder."""
+
+import contextlib
+import itertools
+import logging
+import os
+import pickle
+import sys
+import threading
+import uuid
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from tfadv.errors import InputError, explained
+from tfadv.utils.startup import import_tensorflow
+
+T = TypeVar("T")
+
+_opened: dict[str, Any] = {}  # On a worker: the latest run's work, with its compiled loops.
+_opening = threading.Lock()
+
+
+@contextlib.contextmanager
+def connected(workers: int | None, scheduler: str | None) -> Iterator[Any]:
+    """A client of the user's scheduler, or of a new cluster on loopback."""
+    with explained("Dask is needed for several workers", "Install tfadv[dask]."):
+        import distributed
+    with contextlib.ExitStack() as stack:
+        if scheduler is None:
+            scheduler = stack.enter_context(_local(distributed, workers or 1))
+        with explained(f"Cannot reach the Dask scheduler at {scheduler}"):
+            client = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
+            client.wait_for_workers(1, timeout=120)
+        yield client
+
+
+def _local(distributed: Any, count: int) -> Any:
+    """Workers that each see one GPU, or their own share of the cores."""
+    import tensorflow as tf
+    from dask.system import CPU_COUNT  # It heeds a container's limit.
+
+    gpus = [str(i) for i in range(len(tf.config.list_physical_devices("GPU")))]
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(gpus)).split(",")[: len(gpus)]
+    threads = str(max(CPU_COUNT // count, 1))
+
+    def worker(number: int) -> dict[str, Any]:
+        env = {"TF_NUM_INTRAOP_THREADS": threads, "TFADV_LANES": threads}
+        if gpus:
+            env = {"CUDA_VISIBLE_DEVICES": gpus[number], "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+        options = {"nthreads": 1, "memory_limit": 0, "env": env, "silence_logs": logging.CRITICAL}
+        return {"cls": distributed.Nanny, "options": {**options, **_LOOPBACK}}
+
+    # Without a dashboard the scheduler still serves HTTP, by default on every interface.
+    scheduler = {**_LOOPBACK, "port": 0, "dashboard": False}
+    return distributed.SpecCluster(
+        {number: worker(number) for number in range(min(count, len(gpus) or count))},
+        {"cls": distributed.Scheduler, "options": scheduler},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+
+def spread(client: Any, work: Any, pieces: Iterable[tuple[T, Any]]) -> Iterator[tuple[T, Any]]:
+    """Each tagged piece's `work(piece)`, as they finish. Only a few are in flight at once."""
+    import cloudpickle
+    import distributed
+
+    for name in [name for name in sys.modules if name.startswith("_user_")]:
+        cloudpickle.register_pickle_by_value(sys.modules[name])
+    with explained(
+        "The model cannot be sent to a worker", "Give it as a file or file.py:function."
+    ):
+        # As a task and not as scattered data, it outlives any worker.
+        key, pickled = uuid.uuid4().hex, cloudpickle.dumps(work)
+        shared = _submit(client, bytes, pickled, key=f"tfadv-work-{key}")
+    pieces, tags, running = iter(pieces), dict[str, T](), distributed.as_completed(loop=client.loop)
+    while True:
+        room = 2 * max(len(client.nthreads()), 1) - len(tags)
+        for tag, piece in itertools.islice(pieces, max(room, 0)):
+            future = _submit(client, _do, key, shared, pickle.dumps(piece), pure=False)
+            tags[future.key] = tag
+            running.add(future)
+        if not tags:
+            return
+        future = next(running)
+        try:
+            yield tags.pop(future.key), future.result()
+        except distributed.KilledWorker:
+            raise InputError(
+                "One shard stopped several workers in turn, probably for lack of memory; try a "
+                "smaller --shard-rows or --batch-size."
+            ) from None
+
+
+def _submit(client: Any, *call: Any, **options: Any) -> Any:
+    with warnings.catch_warnings():  # Dask advises scattering, whose data dies with its worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(*call, **options)
+
+
+def _do(key: str, work: bytes, piece: bytes) -> Any:
+    """Both come pickled, so that the scheduler never loads a model or TensorFlow."""
+    import_tensorflow()
+    with _opening:
+        if key not in _opened:
+            _opened.clear()
+            _opened[key] = pickle.loads(work)
+        opened = _opened[key]
+    return opened(pickle.loads(piece))

@@ -1,0 +1,100 @@
+"""The tables and figures of the GC-BIM study."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfadv.reporting.page import Block, Page
+from tfadv.reporting.style import drawn, percent
+from tfadv.reporting.tables import Table, share
+
+SHARES = (0.01, 0.03, 0.114, 0.25, 0.5, 1.0)
+PAPER = {"accuracy": 0.37, "changed_share": 0.114, "ssim": 0.946}
+
+
+def page(study: dict[str, Any], source: Path, out: Path) -> Page:
+    _trade_off(study["models"], out / "trade-off.png")
+    sections: dict[str, list[Block]] = {"The mask against its controls": [out / "trade-off.png"]}
+    for given, found in study["models"].items():
+        name = Path(given).name  # It names files, which must stay in the folder.
+        sections[name] = [*_tables(name, found)]
+        if "example" in found:
+            sections[name] += _example(found["example"], out, name)
+    lead = f"The GC-BIM study of {' and '.join(study['models'])}, on {study['data']}."
+    return Page("GC-BIM", lead, sections, study)
+
+
+def _tables(name: str, found: dict[str, Any]) -> list[Table]:
+    rows = [
+        [method, m["eps"], share(m["accuracy"], m["interval"]), f"{m['ssim']:.3f}"]
+        + [share(m["changed_share"]), f"{m['psr_db']:.1f}", f"{1000 * m['seconds_per_row']:.1f}"]
+        for method, m in found["table"].items()
+    ]
+    first, rising = found["by_share"]["Grad-CAM"][0], found["by_budget"]["Grad-CAM"]
+    return [
+        Table(
+            name,
+            f"{name}: clean accuracy {first['clean_accuracy']:.1%}. Intervals are at 95%",
+            ["Attack", "Budget", "Accuracy", "SSIM", "L0", "PSR (dB)", "ms a frame"],
+            rows,
+        ),
+        Table(
+            f"{name}-by-share",
+            f"Success by the mask's share of the points, at a budget of {first['eps']:g}",
+            ["Mask", *map(share, SHARES)],
+            [[k, *(share(m["success_rate"]) for m in c)] for k, c in found["by_share"].items()],
+        ),
+        Table(
+            f"{name}-by-budget",
+            f"Accuracy and SSIM by budget, with a mask of {PAPER['changed_share']:.1%}",
+            ["Mask", *(m["eps"] for m in rising)],
+            [
+                [mask, *(f"{m['accuracy']:.1%}, {m['ssim']:.3f}" for m in curve)]
+                for mask, curve in found["by_budget"].items()
+            ],
+        ),
+    ]
+
+
+def _trade_off(studies: dict[str, Any], path: Path) -> None:
+    with drawn(path, len(studies), 2, (9, 3.2 * len(studies))) as grid:
+        for (left, right), (name, found) in zip(grid, studies.items(), strict=True):
+            for mask, shares in found["by_share"].items():
+                budgets = found["by_budget"][mask]
+                left.semilogx(SHARES, [m["success_rate"] for m in shares], "o-", label=mask)
+                right.plot(*([m[key] for m in budgets] for key in ("ssim", "accuracy")), "o-")
+            right.plot(*(point := (PAPER["ssim"], PAPER["accuracy"])), "k*", markersize=11)
+            arrow = {"textcoords": "offset points", "arrowprops": {"arrowstyle": "-"}}
+            right.annotate("the paper's point", point, (-130, 40), **arrow)
+            left.legend()
+            left.set_xticks(SHARES, [f"{100 * each:g}%" for each in SHARES])
+            left.set(xlabel="share of points in the mask", ylabel="success")
+            left.set_title(f"{name}, budget {shares[0]['eps']:g}")
+            right.set(xlabel="SSIM", ylabel="accuracy", title="11.4% of points, rising budgets")
+            for axes in (left, right):
+                axes.set_ylim(-0.02, 1.02)
+                percent(axes.yaxis)
+
+
+def _example(example: dict[str, Any], out: Path, name: str) -> list[Path]:
+    """The paper's two figures of one frame."""
+    was, now, heat = (np.array(example[key]) for key in ("clean", "adversarial", "map"))
+    paths = [out / f"{name}-example.png", out / f"{name}-waveform.png"]
+    with drawn(paths[0], 1, 3, (12, 2.8)) as ((clean, cam, attacked),):
+        for axes, frame in ((clean, was), (attacked, now)):
+            axes.plot(frame, linewidth=0.6, label=["I", "Q"])
+            axes.set_xlabel("sample")
+        clean.set_title(f"clean {example['true']}")
+        cam.plot(heat, color="black")
+        cam.fill_between(range(len(heat)), heat, where=heat >= example["threshold"], alpha=0.4)
+        cam.set(title=f"Grad-CAM for {example['aim']}, and the mask", xlabel="sample")
+        attacked.set_title(f"read as {example['read']}, at a budget of {example['eps']:g}")
+        attacked.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    with drawn(paths[1], 2, 1, (9, 3.6), sharex=True) as panels:
+        for i, (axes,) in enumerate(panels):
+            axes.plot(np.c_[now[:, i], was[:, i]], linewidth=0.7, label=["adversarial", "clean"])
+            axes.set_ylabel("IQ"[i])
+        axes.set_xlabel("sample")
+        panels[0, 0].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return paths

@@ -1,0 +1,5 @@
+"""What a run keeps on disk."""
+
+from tfadv.storage import folder
+
+__all__ = ["folder"]

@@ -1,0 +1,1 @@
+"""What an attacker may change, and what counts as success."""

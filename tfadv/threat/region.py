@@ -1,0 +1,199 @@
+"""Where a batch's perturbations may lie: the geometry that attacks use inside the engine's loop."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfadv.encoding import Encoding
+from tfadv.rules import Rulebook
+from tfadv.rules.repair import repaired, tangled
+from tfadv.threat.constraints import Limits
+from tfadv.threat.threat import Norm
+
+
+@dataclasses.dataclass(frozen=True)
+class Region:
+    """A batch's limits as tensors."""
+
+    norm: Norm
+    limits: Limits
+    encoding: Encoding
+    book: Rulebook | None = None
+
+    @property
+    def eps(self) -> tf.Tensor:
+        """Each row's budget, shaped to broadcast against it; infinite without one."""
+        return self.per_row(self.limits.eps)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.limits.origin.shape[1:])
+
+    @property
+    def scale(self) -> tf.Tensor | float:
+        """The features' change for a delta of 1."""
+        return 1.0 if self.limits.scale is None else self.limits.scale
+
+    def extent(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's range of features: its bounds, or without them ± its largest size."""
+        peak = tf.reduce_max(abs(flatten(self.limits.origin)), axis=1)
+        if self.limits.low is None:
+            return -peak, peak
+        low = tf.reduce_min(flatten(self.point(self.limits.low)), axis=1)
+        high = tf.reduce_max(flatten(self.point(self.limits.high)), axis=1)
+        return tf.where(low > -np.inf, low, -peak), tf.where(high < np.inf, high, peak)
+
+    def per_row(self, numbers: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(numbers, [-1] + [1] * len(self.shape))
+
+    def point(self, delta: tf.Tensor) -> tf.Tensor:
+        """The features that the model sees."""
+        scale = self.limits.scale
+        return self.limits.origin + (delta if scale is None else scale * delta)
+
+    def size(self, delta: tf.Tensor) -> tf.Tensor:
+        """Each row's norm."""
+        if self.norm == "l0":
+            return tf.reduce_sum(tf.cast(flatten(delta) != 0, tf.float32), axis=1)
+        return tf.reduce_max(abs(flatten(delta)), axis=1) if self.norm == "linf" else length(delta)
+
+    def span(self) -> tf.Tensor:
+        """How far each value can sensibly move: its range, or else that of its row's features."""
+        low, high = self.extent()
+        # A table's scale is a standard deviation, and its values spread over several.
+        usual = self.per_row(tf.where(high > low, high - low, 1.0))
+        usual = usual if self.limits.scale is None else tf.constant(6.0)
+        if self.limits.low is None:
+            return usual * tf.ones_like(self.limits.origin)
+        width = self.limits.high - self.limits.low
+        return tf.where(width < np.inf, width, usual)
+
+    def at_budget(self, eps: tf.Tensor) -> "Region":
+        return dataclasses.replace(self, limits=self.limits._replace(eps=eps))
+
+    def movable(self, values: tf.Tensor) -> tf.Tensor:
+        """`values`, with zero wherever the row may not change."""
+        low, high = self.limits.low, self.limits.high
+        return values if low is None else tf.where(low < high, values, 0.0)
+
+    def unblocked(self, direction: tf.Tensor, delta: tf.Tensor) -> tf.Tensor:
+        """`direction`, with zero wherever it pushes `delta` against a bound."""
+        low, high = self.limits.low, self.limits.high
+        if low is None:
+            return direction
+        return tf.where(tf.where(direction > 0, delta < high, delta > low), direction, 0.0)
+
+    def dot(self, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(flatten(a * b), axis=1)
+
+    def steepest(self, gradient: tf.Tensor) -> tf.Tensor:
+        """The step of norm 1 that gains most along `gradient`, however small that is."""
+        return tf.sign(gradient) if self.norm == "linf" else self.unit(gradient)
+
+    def relative(self, values: tf.Tensor) -> tf.Tensor:
+        """`values` over each row's largest size."""
+        largest = tf.reduce_max(abs(flatten(values)), axis=1)
+        return tf.math.divide_no_nan(values, self.per_row(largest))
+
+    def unit(self, values: tf.Tensor) -> tf.Tensor:
+        """`values` at a Euclidean length of 1, however small they are."""
+        values = self.relative(values)
+        return tf.math.divide_no_nan(values, self.per_row(length(values)))
+
+    def clip(self, delta: tf.Tensor) -> tf.Tensor:
+        """Keep to the bounds and the mask."""
+        low, high = self.limits.low, self.limits.high
+        return delta if low is None else tf.minimum(tf.maximum(delta, low), high)
+
+    def project(self, delta: tf.Tensor) -> tf.Tensor:
+        """Keep to the budget, the bounds and the mask."""
+        if self.norm == "linf":
+            return self.clip(tf.minimum(tf.maximum(delta, -self.eps), self.eps))
+        if self.norm == "l0":
+            delta = self.clip(delta)
+            return tf.where(largest(abs(delta), self.limits.eps), delta, 0.0)
+        size = self.per_row(self.size(delta))
+        return self.clip(tf.where(size > self.eps, delta * (self.eps / size), delta))
+
+    def repair(self, delta: tf.Tensor) -> tf.Tensor:
+        """A point near `delta`, and no farther out, whose row is whole and keeps to the rules."""
+        if self.limits.integer is None:
+            return delta
+        if (book := self.book) is None:
+            return self._round(delta)
+        start, knots, kept = self.limits.values, tangled(book), tf.zeros_like(delta)
+        # Where mending leaves the region, try a shorter change of the columns concerned.
+        for share in (0, 0.25, 0.5, 0.75, 1) if knots.any() else (1,):
+            values = self.values(self._round(delta * np.where(knots, share, 1)))
+            values = tf.where(self.limits.integer, start + tf.round(values - start), values)
+            values = repaired(book, values, start, self.limits.integer)
+            mended = self._delta(values)
+            if not knots.any():
+                return self.clip(mended)
+            inside = abs(self.project(mended) - mended) <= 1e-6 * abs(mended)
+            valid = tf.reduce_all(inside, axis=1) & book.keeps(values, start)
+            kept = choose(valid, self.project(mended), kept)
+        return kept
+
+    def values(self, delta: tf.Tensor) -> tf.Tensor:
+        """The changed row in the data's own units, in float64."""
+        start = self.limits.values
+        moved = self.encoding.scale(start) + _wide(self.scale) * _wide(delta)
+        change = self.encoding.unscale(moved) - start
+        return start + tf.where(delta == 0, change - tf.stop_gradient(change), change)
+
+    def _delta(self, values: tf.Tensor) -> tf.Tensor:
+        change = self.encoding.scale(values) - self.encoding.scale(self.limits.values)
+        return tf.cast(change / _wide(self.scale), tf.float32)
+
+    def _round(self, delta: tf.Tensor) -> tf.Tensor:
+        """Round whole-number values: to the nearest where that is allowed, else towards zero."""
+        start = self.limits.values
+        change = self.values(delta) - start
+
+        def rounded(whole: tf.Tensor) -> tf.Tensor:
+            return tf.where(self.limits.integer, self._delta(start + whole), delta)
+
+        near = rounded(tf.round(change))
+        safe = rounded(tf.sign(change) * tf.floor(abs(change) * (1 + 1e-7)))
+        near = tf.where(self.clip(near) == near, near, safe)
+        size = abs(near) if self.norm == "linf" else self.per_row(self.size(near))
+        return tf.where(size <= self.eps, near, safe)
+
+
+def _wide(value: Any) -> tf.Tensor:
+    return tf.cast(value, tf.float64)
+
+
+def largest(scores: tf.Tensor, count: Any) -> tf.Tensor:
+    """True for the `count` highest scores of each row. The first of equal scores wins."""
+    bits = tf.bitcast(flatten(scores), tf.int32)
+    ranks = tf.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # In the order of the scores.
+    count = tf.reshape(tf.cast(tf.minimum(count, ranks.shape[1]), tf.int32), [-1, 1])
+
+    def raised(edge: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        reach = tf.reduce_sum(tf.cast(ranks >= tf.cast(edge + step, tf.int32), tf.int32), 1, True)
+        return tf.where(reach >= count, edge + step, edge), step // 2
+
+    # Under XLA, 32 steps of bisection are many times faster than a sort.
+    start = tf.constant(-(2**31), tf.int64, (ranks.shape[0], 1)), tf.constant(2**31, tf.int64)
+    edge = tf.cast(tf.while_loop(lambda _, step: step > 0, raised, start)[0], tf.int32)
+    above, ties = ranks > edge, ranks == edge
+    left = count - tf.reduce_sum(tf.cast(above, tf.int32), axis=1, keepdims=True)
+    chosen = above | (ties & (tf.cumsum(tf.cast(ties, tf.int32), axis=1) <= left))
+    return tf.reshape(chosen, scores.shape)
+
+
+def length(batch: tf.Tensor) -> tf.Tensor:
+    return tf.norm(flatten(batch), axis=1)
+
+
+def flatten(batch: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(batch, [batch.shape[0], -1])
+
+
+def choose(rows: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
+    """Whole rows of `chosen` where `rows` is true, and of `otherwise` elsewhere."""
+    return tf.where(tf.reshape(rows, [-1] + [1] * (len(chosen.shape) - 1)), chosen, otherwise)
