@@ -46,7 +46,8 @@ def cell(name: str, model: tfadv.Classifier, rows: Subject, pace: Any, again: bo
         first, result = timed(run)
     except tfadv.InputError:  # GC-BIM needs a convolution.
         return "-"
-    second, (forward, whole) = timed(run)[0] if again else first, pace
+    second = timed(run)[0] if again else first
+    (forward, whole) = pace
     step = {"noise": forward, "square": forward, "deepfool": 2 * whole}.get(name, whole)
     bare = result.steps.sum() * step + 2 * len(result) * forward
     return f"{first:.1f} s" if len(result) == 1 else f"{bare / second:.1f}x"
@@ -63,7 +64,8 @@ def main(*factors: float, models: tuple[str, ...] = tuple(KINDS)[:4], only: str 
     """
     table = {name: [name] for name in ATTACKS if only in name}
     for kind in map(KINDS.__getitem__, models):
-        pace, cells = paces(kind.subject(1)), {name: list[str]() for name in table}
+        pace = paces(kind.subject(1))
+        cells = {name: list[str]() for name in table}
         for factor in factors or (0, 1, 10):
             rows = kind.subject(factor)
             for name in table:

@@ -30,7 +30,9 @@ def compare(subject: Subject, norm: Any, batch: int) -> None:
     art.model._model = tf.function(art.model.model)
     art.batch_size = foolbox.batch_size = batch
     wrong = distances(subject, subject.x, norm)
-    table, found, spent = [], [], []
+    table = []
+    found = []
+    spent = []
 
     def note(name: str, seconds: float, each_budget: Any, median: str = "") -> None:
         accuracy = [np.mean(d > e * (1 + 1e-5)) for d, e in zip(each_budget, budgets, strict=True)]
@@ -48,7 +50,8 @@ def compare(subject: Subject, norm: Any, batch: int) -> None:
         note(name, sum(seconds for seconds, _ in runs), each)
 
     def apgd(eps: float, steps: int = 100) -> Any:
-        order, options = np.inf if norm == "linf" else 2, {"batch_size": batch, "verbose": False}
+        order = np.inf if norm == "linf" else 2
+        options = {"batch_size": batch, "verbose": False}
         return AutoProjectedGradientDescent(
             art.model, order, eps, 2 * eps, steps, False, 1, **options
         )
@@ -71,7 +74,8 @@ def compare(subject: Subject, norm: Any, batch: int) -> None:
         seconds, examples = timed(partial(foolbox.run, attack, subject))
         nearest = np.minimum(distances(subject, examples, norm), wrong)
         note(f"Foolbox {name}", seconds, [nearest] * len(budgets), middle(nearest))
-    lowest, combined = np.min(found, axis=0), sum(spent)
+    lowest = np.min(found, axis=0)
+    combined = sum(spent)
     table.append(["The peers' lowest", *(f"{a:.1%}" for a in lowest), "", f"{combined:.1f}"])
 
     model = tfadv.Classifier(subject.model, bounds=(-reach, reach))
@@ -89,10 +93,12 @@ def compare(subject: Subject, norm: Any, batch: int) -> None:
 def sparse(subject: Subject) -> None:
     """The fewest changed points, each kept within its own frame's range."""
     peak = abs(subject.x).max(axis=(1, 2), keepdims=True)
-    threat, table = tfadv.Threat("l0", bounds=(-peak, peak)), []
+    threat = tfadv.Threat("l0", bounds=(-peak, peak))
+    table = []
     for name in ("fmn", "sigmazero"):
         result = tfadv.run(subject.model, subject.x, subject.y, attack=name, threat=threat)
-        count, fell = np.median(result.nearest[result.attacked]), result.attacked & result.success
+        count = np.median(result.nearest[result.attacked])
+        fell = result.attacked & result.success
         power = np.median(tfadv.radio.psr_db(result[fell]))
         cells = f"{result.success_rate:.1%}", f"{count:g} ({count / subject.x[0].size:.2%})"
         table.append([name, *cells, f"{power:.1f}", f"{1000 * result.seconds / len(result):.0f}"])
@@ -102,7 +108,8 @@ def sparse(subject: Subject) -> None:
 
 def under_rules(path: Path, flows: Any, rules: str) -> None:
     """The same rows in their own units, where only possible flows count."""
-    model, table = tfadv.Classifier(path), []
+    model = tfadv.Classifier(path)
+    table = []
     for name, own in (("auto", None), ("pgd", rules), ("capgd", rules), ("auto", rules)):
         threat = tfadv.Threat("linf", rules=own)
         with warnings.catch_warnings(action="ignore"):

@@ -19,16 +19,18 @@ import tfadv
 from tfadv import data, metrics, radio
 from tfadv.utils.startup import keras
 
-FLOWS, FRAMES, IMAGES = 20_000, 2000, 200
+FLOWS = 20_000
+FRAMES = 2000
+IMAGES = 200
 
-Job = tuple[str, Callable[[], Any], Callable[[], Any] | None]
+Runner = tuple[str, Callable[[], Any], Callable[[], Any] | None]
 
 
 def whole(path: Path) -> Callable[[], Any]:
     return lambda: data.load(path).x[:]
 
 
-def tables(folder: Path, factor: float) -> Iterator[Job]:
+def tables(folder: Path, factor: float) -> Iterator[Runner]:
     flows = data.generate_flows(scaled(FLOWS, factor), columns=80)
     flows = dataclasses.replace(flows, x=np.nan_to_num(flows.x[:]))  # NumPy reads no gaps.
     for suffix in (".csv", ".arff"):
@@ -47,12 +49,10 @@ def tables(folder: Path, factor: float) -> Iterator[Job]:
     yield "IDX, numpy.fromfile", whole(idx), lambda: np.fromfile(idx, ">f4").astype(float)
 
 
-def signals(folder: Path, factor: float) -> Iterator[Job]:
+def signals(folder: Path, factor: float) -> Iterator[Runner]:
     frames = data.generate_radio(scaled(FRAMES, factor))
-    x, (npz, h5, pkl, meta) = (
-        frames.x[:],
-        (folder / f"a.{s}" for s in ("npz", "h5", "pkl", "sigmf-meta")),
-    )
+    x = frames.x[:]
+    (npz, h5, pkl, meta) = (folder / f"a.{s}" for s in ("npz", "h5", "pkl", "sigmf-meta"))
     np.savez(npz, x=x, y=np.asarray(frames.y))
     data.write_radioml(h5, [frames], generated=True)
     pkl.write_bytes(pickle.dumps({("BPSK", 0): x}))
@@ -65,8 +65,9 @@ def signals(folder: Path, factor: float) -> Iterator[Job]:
     yield "SigMF, sigmf", whole(meta), lambda: sigmf.fromfile(str(meta)).read_samples()
 
 
-def images(folder: Path, factor: float) -> Iterator[Job]:
-    rng, count = np.random.default_rng(0), scaled(IMAGES, factor)
+def images(folder: Path, factor: float) -> Iterator[Runner]:
+    rng = np.random.default_rng(0)
+    count = scaled(IMAGES, factor)
     pixels = rng.integers(0, 256, (count, 28, 28, 3), np.uint8).repeat(8, 1).repeat(8, 2)
     data.write_images(root := folder / "images", (f"{i % 2}/{i}" for i in range(count)), pixels)
     peer = partial(
@@ -75,9 +76,10 @@ def images(folder: Path, factor: float) -> Iterator[Job]:
     yield "Images, Keras", whole(root), lambda: list(peer())
 
 
-def outcomes(folder: Path, factor: float) -> Iterator[Job]:
+def outcomes(folder: Path, factor: float) -> Iterator[Runner]:
     frames = data.generate_radio(scaled(FRAMES, factor), snr_db=(20, 30))
-    model, threat = tfadv.Classifier(tfadv.models.RADIO_CNN), tfadv.Threat("linf", 0.1)
+    model = tfadv.Classifier(tfadv.models.RADIO_CNN)
+    threat = tfadv.Threat("linf", 0.1)
     result = tfadv.run(model, frames, attack="fgsm", threat=threat)
     tfadv.evaluate(model, frames, attacks="fgsm", eps=0.1, out=folder / "run")
 

@@ -19,7 +19,8 @@ def main(*tables: Path) -> None:
     for table in tables:
         data = tfadv.data.load(table)
         seen, unseen = split(data, 0)
-        known, test = data.take(seen), data.take(unseen)
+        known = data.take(seen)
+        test = data.take(unseen)
         with tempfile.TemporaryDirectory() as folder:
             models = [train(data, seen, Path(folder, f"{s}.keras"), s) for s in SCALINGS]
         models.append(HistGradientBoostingClassifier(random_state=0).fit(known.x, known.y))

@@ -10,7 +10,8 @@ import tfadv
 
 def main(*, rows: int = 128, repeats: int = 5) -> None:
     """Run 20 steps of each in turn with no early stop, on both embedded models."""
-    frames, table = tfadv.data.generate_radio(rows, seed=11), []
+    frames = tfadv.data.generate_radio(rows, seed=11)
+    table = []
     for path in (tfadv.models.RADIO_CNN, tfadv.models.RADIO_RESNET):
         threat = tfadv.Threat("linf", 0.1)
         run = functools.partial(tfadv.run, tfadv.Classifier(path), frames, threat=threat)

@@ -15,9 +15,10 @@ from art.attacks.evasion import BasicIterativeMethod
 from foolbox.attacks import LinfMomentumIterativeFastGradientMethod
 
 import tfadv
-from tfadv.classifier.pretrained.imagenet import ENTRIES
+from tfadv.classifier.pretrained.imagenet import ARCHITECTURES
 
-EPS, STEPS = 8, 10
+EPS = 8
+STEPS = 10
 THREAT = tfadv.Threat("linf", EPS)
 
 
@@ -31,7 +32,9 @@ def peer_attack(peer: Peer, subject: Subject, steps: int = STEPS) -> Any:
 
 
 def compare(name: str, data: Any, targets: list[Any]) -> None:
-    model, entry, table = tfadv.models.pretrained(name), ENTRIES[name], []
+    model = tfadv.models.pretrained(name)
+    entry = ARCHITECTURES[name]
+    table = []
     stack = [keras.Input((299, 299, 3)), keras.layers.Resizing(entry.side, entry.side)]
     stack += [keras.layers.Normalization(-1, entry.mean, np.square(entry.deviation)), model.model]
     subject = Subject(name, keras.Sequential(stack), np.float32(data.x), data.y)

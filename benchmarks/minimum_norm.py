@@ -29,7 +29,8 @@ def compare(
     subject: Subject, bounds: tuple[float, float], sizes: tuple[int, ...], few: int
 ) -> None:
     """DeepFool on all the rows, and the far slower C&W on the first `few`."""
-    table, rivals = [], peers(subject, bounds)
+    table = []
+    rivals = peers(subject, bounds)
     model = tfadv.Classifier(subject.model, bounds=bounds)
 
     def note(name: str, rows: Subject, job: Any, repeats: int = 1) -> None:
@@ -51,7 +52,8 @@ def compare(
         note(name, subject, functools.partial(peer.run, deepfool(peer), subject))
     ours(tfadv.DeepFool(), subject)
 
-    rows, (art, _, graph) = subject.first(few), rivals
+    rows = subject.first(few)
+    (art, _, graph) = rivals
     graph.batch_size = few
     slow = evasion.CarliniL2Method(art.model, batch_size=few, verbose=False)
     note("carliniwagner: ART", rows, functools.partial(art.run, slow, rows))

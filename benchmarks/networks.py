@@ -50,7 +50,8 @@ class Kind:
     def subject(self, factor: float) -> Subject:
         """`factor` times the usual rows, and at least one. tfadv has not yet seen the model."""
         keras.utils.set_random_seed(0)
-        model, rows = self.build(), scaled(self.usual, factor)
+        model = self.build()
+        rows = scaled(self.usual, factor)
         x = np.random.default_rng(0).normal(size=(rows, *model.input_shape[1:])).astype(np.float32)
         if self.name == "radio CNN":
             x = tfadv.data.generate_radio(rows).x[:]

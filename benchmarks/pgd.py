@@ -18,7 +18,8 @@ from art.attacks.evasion import ProjectedGradientDescent
 import tfadv
 from tfadv.graph import program
 
-STEPS, STEP = 20, 1 / 4
+STEPS = 20
+STEP = 1 / 4
 
 
 def peer_pgd(peer: Peer, subject: Subject, eps: float, steps: int = STEPS) -> Any:
@@ -46,7 +47,9 @@ def operations(model: tfadv.Classifier, x: Any) -> float:
 
 
 def compare(subject: Subject, sizes: tuple[int, ...], repeats: int) -> None:
-    rows, eps, table = len(subject.x), subject.budgets[2], []
+    rows = len(subject.x)
+    eps = subject.budgets[2]
+    table = []
 
     def note(name: str, seconds: float, examples: list[Any], against: float | None = None) -> None:
         success = ", ".join(f"{judged(subject, each)[0]:.1%}" for each in examples)
@@ -57,7 +60,8 @@ def compare(subject: Subject, sizes: tuple[int, ...], repeats: int) -> None:
         threat = tfadv.Threat("linf", eps)
         return tfadv.run(model, subject.x, subject.y, threat=threat, **options).adversarial
 
-    rivals, pace = peers(subject, (-100, 100)), dict[str, float]()
+    rivals = peers(subject, (-100, 100))
+    pace = dict[str, float]()
     for peer in reversed(rivals):
         if pace and "channels_first" in str(subject.model.get_config()):
             # Called eagerly, Keras compiles each such convolution again at every step. A whole run
@@ -74,7 +78,8 @@ def compare(subject: Subject, sizes: tuple[int, ...], repeats: int) -> None:
     once = float(np.median([seconds for seconds, _ in swept]))  # Its work is the same at each.
     note(f"{best.name}, five budgets", 5 * once, [examples for _, examples in swept])
 
-    model, equal = tfadv.Classifier(subject.model), tfadv.PGD(steps=STEPS, step_size=STEP * eps)
+    model = tfadv.Classifier(subject.model)
+    equal = tfadv.PGD(steps=STEPS, step_size=STEP * eps)
     first, _ = timed(lambda: ours(model, eps))
     ours(model, eps, attack=equal, early_stop=False)
     working, examples = timed(lambda: ours(model, eps, attack=equal, early_stop=False), repeats)

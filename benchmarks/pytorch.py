@@ -19,7 +19,8 @@ class Apply(nn.Module):
 
     def __init__(self, function: Any, *modules: nn.Module):
         super().__init__()
-        self.function, self.inner = function, nn.ModuleList(modules)
+        self.function = function
+        self.inner = nn.ModuleList(modules)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.function(*self.inner, x)
@@ -40,7 +41,8 @@ def mobilenet() -> list[nn.Module]:
         conv = nn.Conv2d(a, b, taps, stride, taps // 2, groups=groups, bias=False)
         return [conv, nn.BatchNorm2d(b), nn.ReLU6(inplace=True)]
 
-    stack, was = unit(3, 32, 3, 2), 32
+    stack = unit(3, 32, 3, 2)
+    was = 32
     stages = zip((16, 24, 32, 64, 96, 160, 320), (1, 2, 3, 4, 3, 3, 1), "1222121", strict=True)
     for width, count, first in stages:
         for stride in [int(first)] + [1] * (count - 1):
@@ -78,7 +80,8 @@ TWINS: dict[str, tuple[Any, tuple[int, ...]]] = {
 
 def main(name: str, rows: int) -> None:
     build, shape = TWINS[name]
-    model, x = nn.Sequential(*build()), torch.rand(rows, *shape)
+    model = nn.Sequential(*build())
+    x = torch.rand(rows, *shape)
     if len(shape) == 3:
         model, x = (each.to(memory_format=torch.channels_last) for each in (model, x))
     for module in model.modules():  # Statistics that fit the weights keep denormal numbers out.
@@ -88,7 +91,8 @@ def main(name: str, rows: int) -> None:
     model.eval().requires_grad_(False)
 
     def seconds(x: torch.Tensor, size: int, steps: int) -> float:
-        attack, began = torchattacks.PGD(model, 0.02, 0.005, steps), time.perf_counter()
+        attack = torchattacks.PGD(model, 0.02, 0.005, steps)
+        began = time.perf_counter()
         for batch in x.split(size):
             attack(batch, torch.zeros(len(batch), dtype=torch.long))
         return time.perf_counter() - began

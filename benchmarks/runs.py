@@ -14,14 +14,15 @@ from timing import process, timed
 
 import tfadv
 from tfadv.evaluation import cluster
-from tfadv.evaluation.series import Series
+from tfadv.evaluation.series import Entry
 from tfadv.evaluation.store import FolderStore
 
 
 @contextlib.contextmanager
 def clocked(owner: Any, name: str) -> Iterator[list[float]]:
     """The seconds of each call of a function, while the block runs."""
-    original, times = getattr(owner, name), []
+    original = getattr(owner, name)
+    times = []
 
     def call(*arguments: Any) -> Any:
         seconds, value = timed(lambda: original(*arguments))
@@ -35,7 +36,7 @@ def clocked(owner: Any, name: str) -> Iterator[list[float]]:
 def saving(name: str, model: Any, data: Any, out: Path, **options: Any) -> list[str]:
     with (
         clocked(FolderStore, "put") as shards,
-        clocked(Series, "_save") as files,
+        clocked(Entry, "_save") as files,
         clocked(tfadv.reporting, "redraw") as report,
     ):
         total, _ = timed(lambda: tfadv.evaluate(model, data, out=out, **options))
@@ -50,7 +51,8 @@ def answer(copies: int, x: Any) -> dict[str, Any]:
 def scheduling(folder: Path) -> None:
     with cluster.connected(2, None) as client:
         for name, x in (("empty", np.zeros(1)), ("8 MB, and 40 MB back", np.ones(2**21, "f4"))):
-            store, work = FolderStore(folder / str(len(x)), {}, False), functools.partial(answer, 5)
+            store = FolderStore(folder / str(len(x)), {}, False)
+            work = functools.partial(answer, 5)
 
             def send(count: int) -> None:
                 for number, arrays in cluster.spread(client, work, enumerate([x] * count)):  # noqa: B023
@@ -63,8 +65,10 @@ def scheduling(folder: Path) -> None:
 def main() -> None:
     """Time a radio and a flow run with the default attack, and two local workers."""
     with tempfile.TemporaryDirectory() as name:
-        folder, flows = Path(name), tfadv.data.generate_flows(110_000, columns=23)
-        frames, model = tfadv.data.generate_radio(256, seed=11), subjects.flow_classifier(flows)
+        folder = Path(name)
+        flows = tfadv.data.generate_flows(110_000, columns=23)
+        frames = tfadv.data.generate_radio(256, seed=11)
+        model = subjects.flow_classifier(flows)
         table = [
             saving("Auto, 256 frames", tfadv.models.RADIO_CNN, frames, folder / "radio"),
             saving("Auto, 10,000 flows", model, flows, folder / "few", limit=10_000),

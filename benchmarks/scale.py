@@ -15,7 +15,8 @@ import tfadv
 ROOT = Path(__file__).parents[1]
 # Not through tfadv.models, which imports TensorFlow: a child process counts its parent's memory.
 RADIO_CNN = ROOT / "tfadv/models/radio_cnn.keras"
-MOORE_ROWS, MOORE_TEST_ROWS = 377_526, 23_081
+MOORE_ROWS = 377_526
+MOORE_TEST_ROWS = 23_081
 
 
 def commands(folder: Path) -> Iterator[list[str]]:
@@ -25,7 +26,8 @@ def commands(folder: Path) -> Iterator[list[str]]:
 
 def sizes(folder: Path) -> Iterator[list[str]]:
     """Each command on one row, on a usual number and on ten times that."""
-    model, command = RADIO_CNN, ("-m", "tfadv")
+    model = RADIO_CNN
+    command = ("-m", "tfadv")
     for rows in (1, 200, 2000):
         frames = tfadv.data.generate_radio(rows)
         np.savez(path := folder / f"{rows}.npz", x=frames.x[:], y=np.asarray(frames.y))
@@ -60,7 +62,8 @@ def flows(folder: Path) -> Iterator[list[str]]:
     from subjects import flow_classifier  # It imports TensorFlow, so last.
 
     data = tfadv.data.generate_flows(10_000 + MOORE_TEST_ROWS)
-    model, test = flow_classifier(data), data.take(tfadv.data.select(data)[10_000:])
+    model = flow_classifier(data)
+    test = data.take(tfadv.data.select(data)[10_000:])
     for attack, threat in (("fgsm", tfadv.Threat("linf", 0.1)), ("deepfool", tfadv.Threat("l2"))):
         for call in ("first", "second"):
             seconds, _ = timed(
@@ -71,7 +74,8 @@ def flows(folder: Path) -> Iterator[list[str]]:
 
 def calls(_folder: Path) -> Iterator[list[str]]:
     """A thousand calls, with changing budgets, row counts, attacks and seeds."""
-    model, frames = tfadv.Classifier(RADIO_CNN), tfadv.data.generate_radio(16)
+    model = tfadv.Classifier(RADIO_CNN)
+    frames = tfadv.data.generate_radio(16)
     began = time.perf_counter()
     for call in range(1, 1001):
         attack = (tfadv.PGD(steps=1 + call % 4), tfadv.FGSM(), tfadv.DeepFool(steps=2))[call % 3]

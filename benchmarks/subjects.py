@@ -47,7 +47,8 @@ def radio(name: str, path: Path, rows: int) -> Subject:
 def dense(rows: int) -> Subject:
     """23 → 128 → 64 → 12, trained on generated flows."""
     flows = tfadv.data.generate_flows(20_000 + rows, columns=23)
-    x, y = tfadv.TableEncoding.fit(flows).inputs(flows.x[:]), np.asarray(flows.y)
+    x = tfadv.TableEncoding.fit(flows).inputs(flows.x[:])
+    y = np.asarray(flows.y)
     keras.utils.set_random_seed(0)
     hidden = [keras.layers.Dense(width, "relu") for width in (128, 64)]
     model = keras.Sequential([keras.Input((23,)), *hidden, keras.layers.Dense(12, "softmax")])

@@ -35,7 +35,8 @@ def fresh(function: Callable[..., Any], *arguments: object) -> Any:
 
 def process(*arguments: object) -> list[str]:
     """The seconds and the peak memory in GB of `python ...`, on Linux."""
-    command, began = [sys.executable, *map(str, arguments)], time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    began = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if status:

@@ -26,7 +26,8 @@ def main(
         rows: How many photographs to use.
         bfloat16: Search in reduced precision.
     """
-    data, threat = photographs(images, rows), tfadv.Threat("linf", 8)
+    data = photographs(images, rows)
+    threat = tfadv.Threat("linf", 8)
     source = tfadv.Classifier("resnet50", bfloat16=bfloat16)
     targets = [tfadv.models.pretrained(name) for name in TARGETS]
     headings = ["Attack", "Gradients", "s an image", "White-box", *TARGETS, "Mean black-box"]

@@ -29,7 +29,8 @@ BOUNDS = (-100, 100)
 def settings(name: str) -> tuple[float, int, bool]:
     """A budget at which most rows fall, the peer's best batch, and if it needs tf.function."""
     subject = KINDS[name].subject(1)
-    few, budgets = subject.first(200), [1e-5 * 2**n for n in range(18)]
+    few = subject.first(200)
+    budgets = [1e-5 * 2**n for n in range(18)]
     results = tfadv.sweep(few.model, few.x, few.y, threat=tfadv.Threat("linf"), budgets=budgets)
     eps = next(e for e, result in zip(budgets, results, strict=True) if result.success_rate > 0.5)
     _, eager, graph = peers(subject, BOUNDS)
@@ -59,11 +60,13 @@ def foolbox(name: str, factor: float, eps: float, size: int, traced: bool) -> li
 def ours(name: str, factor: float, eps: float, equal: bool) -> list[float]:
     """The same; if `equal`, the seconds of the bare passes take the success rate's place."""
     subject = KINDS[name].subject(factor)
-    model, threat = tfadv.Classifier(subject.model), tfadv.Threat("linf", eps)
+    model = tfadv.Classifier(subject.model)
+    threat = tfadv.Threat("linf", eps)
     run = partial(tfadv.run, model, subject.x, subject.y, threat=threat)
     if equal:
         run = partial(run, attack=tfadv.PGD(step_size=STEP * eps), early_stop=False)
-    first, (second, result) = timed(run)[0], timed(run, 3 if factor <= 1 else 1)
+    first = timed(run)[0]
+    (second, result) = timed(run, 3 if factor <= 1 else 1)
     return [first, second, bare(model, subject) if equal else result.success_rate]
 
 
@@ -96,7 +99,8 @@ def one_step(name: str, eps: float, size: int, library: str) -> float:
     """The seconds of a first call of FGSM on the usual rows."""
     subject = KINDS[name].subject(1)
     if library == "tfadv":
-        threat, run = tfadv.Threat("linf", eps), tfadv.run
+        threat = tfadv.Threat("linf", eps)
+        run = tfadv.run
         return timed(
             lambda: run(subject.model, subject.x, subject.y, attack="fgsm", threat=threat)
         )[0]
@@ -105,7 +109,8 @@ def one_step(name: str, eps: float, size: int, library: str) -> float:
 
 
 def compare(name: str, factor: float, chosen: Any, torch: Path | None) -> list[Any]:
-    (eps, size, needs_graph), rows = chosen, scaled(KINDS[name].usual, factor)
+    (eps, size, needs_graph) = chosen
+    rows = scaled(KINDS[name].usual, factor)
     tried = [fresh(foolbox, name, factor, eps, size, t) for t in {True, needs_graph}]
     first, second, success = np.min(tried, axis=0)
     same, equal = (fresh(ours, name, factor, eps, equal) for equal in (False, True))

@@ -27,7 +27,8 @@ def open_photographs(folder: Path) -> Dataset:
 def pick(data: Dataset, models: Sequence[str], count: int, seed: int) -> NDArray[np.intp]:
     """The first `count` rows of a seeded order that every model gets right, in rising order."""
     assert data.y is not None
-    order, right = np.random.default_rng(seed).permutation(len(data)), list[int]()
+    order = np.random.default_rng(seed).permutation(len(data))
+    right = list[int]()
     while len(right) < count and len(order):
         # One model is in memory at a time, so take enough rows for one round to do.
         rows, order = np.split(order, [2 * (count - len(right)) + 16])

@@ -38,7 +38,8 @@ def main(
     elif only:
         raise tfadv.InputError("--only chooses among a real file's classes; give --source.")
     else:
-        total, levels = rows or 62_400, np.arange(snr[0], snr[1] + 1, 2)
+        total = rows or 62_400
+        levels = np.arange(snr[0], snr[1] + 1, 2)
         seeds = np.random.default_rng(seed)
         parts = (
             tfadv.data.generate_radio(min(PART, total - first), levels, int(seeds.integers(2**63)))

@@ -58,10 +58,8 @@ def main(
             trainer(f"{script}:train")(data, seen, folder / f"{n}.keras", scaling, steps, seed, n)
             for n in ("lenet5", "deep")
         )
-        train, test = (
-            data.take(seen),
-            data.take(tfadv.data.select(data, unseen, limit=limit, seed=seed)),
-        )
+        train = data.take(seen)
+        test = data.take(tfadv.data.select(data, unseen, limit=limit, seed=seed))
         names = data.classes or tuple(map(str, range(model.logits(test.x[:1]).shape[1])))
 
         # Each feature stays within the table's range, as the paper's pixels stay within [0, 1].
@@ -170,7 +168,9 @@ def impossible(result: tfadv.Result, rules: tfadv.Rules) -> list[float]:
 
 def sheets(results: Results, model: Any, summary: dict[str, Any]) -> dict[str, Any]:
     """The paper's sheets of grey images, as rows of (title, image)."""
-    names, largest, best = summary["classes"], summary["largest"], results["C&W"]
+    names = summary["classes"]
+    largest = summary["largest"]
+    best = results["C&W"]
 
     def image(rows: Any, row: int) -> Any:
         return model.encoding.inputs(rows[row : row + 1])[0, ..., 0]
@@ -190,11 +190,9 @@ def sheets(results: Results, model: Any, summary: dict[str, Any]) -> dict[str, A
     columns = []
     for label in largest:
         row = members(label)[0]
-        was, now, new = (
-            image(best.original, row),
-            image(best.adversarial, row),
-            best.prediction[row],
-        )
+        was = image(best.original, row)
+        now = image(best.adversarial, row)
+        new = best.prediction[row]
         share = np.mean(best.prediction[best.y == label] == new)
         change = f"change, up to {abs(now - was).max():.2g}"
         columns.append(

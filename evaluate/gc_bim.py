@@ -13,7 +13,8 @@ from tfadv.reporting.studies.gc_bim import PAPER, SHARES
 BUDGETS = (0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1.0)
 STEPS = 20
 
-parts, Recipe = tfadv.attacks.parts, tfadv.attacks.Recipe
+parts = tfadv.attacks.parts
+Recipe = tfadv.attacks.Recipe
 
 
 class RandomMask(tfadv.GCBIM):
@@ -93,7 +94,8 @@ def main(
 
 def study(model: Any, tuning: Any, test: Any, seed: int) -> dict[str, Any]:
     def attack(data: Any, method: Any, eps: float, targeted: bool = False) -> tfadv.Result:
-        target, data = None, data.labelled_as(model.classes)
+        target = None
+        data = data.labelled_as(model.classes)
         if targeted:
             logits = model.logits(data.x)
             logits[np.arange(len(data)), data.y] = -np.inf
@@ -143,11 +145,14 @@ def study(model: Any, tuning: Any, test: Any, seed: int) -> dict[str, Any]:
 def example(model: Any, test: Any) -> dict[str, Any]:
     """A BPSK frame turned into ASK, as in the paper; failing that, any frame that GC-BIM turns."""
     test, names = test.labelled_as(model.classes), model.classes or test.classes or ()
-    rows, target = np.arange(min(len(test), 64)), None
+    rows = np.arange(min(len(test), 64))
+    target = None
     if {"BPSK", "4ASK"} <= set(names) and (test.y == names.index("BPSK")).any():
-        rows, target = np.flatnonzero(test.y == names.index("BPSK"))[:64], "4ASK"
+        rows = np.flatnonzero(test.y == names.index("BPSK"))[:64]
+        target = "4ASK"
     for eps in BUDGETS:
-        threat, attack = tfadv.Threat("linf", eps), tfadv.GCBIM(steps=100)
+        threat = tfadv.Threat("linf", eps)
+        attack = tfadv.GCBIM(steps=100)
         result = tfadv.run(model, test.take(rows), attack=attack, threat=threat, target=target)
         if (turned := result.attacked & result.success).any():
             break

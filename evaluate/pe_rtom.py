@@ -32,8 +32,8 @@ class Enhance(tfadv.attacks.Attack):
     def init(self, task: Any) -> Any:
         return {"delta": task.region.project(tfadv.attacks.parts.perlin_start()(task))}
 
-    def update(self, state: Any, seen: Any, task: Any) -> Any:
-        return state, seen.step >= 0
+    def update(self, state: Any, feedback: Any, task: Any) -> Any:
+        return state, feedback.step >= 0
 
 
 def main(
@@ -105,7 +105,8 @@ def craft(model: Any, data: Dataset, eps: float, steps: int, seed: int, folder: 
         options: dict[str, Any] = {"threat": threat, "seed": seed, "early_stop": False}
         return tfadv.run(model, x, data.y, attack=attack, **options).adversarial
 
-    enhanced, ditim = run(Enhance(), data.x, 255), tfadv.DITIM(steps=steps)
+    enhanced = run(Enhance(), data.x, 255)
+    ditim = tfadv.DITIM(steps=steps)
     attacks = tfadv.TIM(steps=steps), ditim, tfadv.PERTOM(steps=steps)
     examples = enhanced, *(run(attack, data.x) for attack in attacks), run(ditim, enhanced)
     assert data.files is not None
@@ -117,7 +118,8 @@ class Saved:
     """A folder of examples, read by the row numbers of the clean data."""
 
     def __init__(self, folder: Path, clean: Dataset):
-        self.clean, self.data = clean, tfadv.data.load(folder)
+        self.clean = clean
+        self.data = tfadv.data.load(folder)
 
     def __getitem__(self, rows: NDArray[np.intp]) -> NDArray[np.uint8]:
         assert self.data.files is not None and self.clean.files is not None

@@ -53,9 +53,7 @@ def test_the_demo_is_quiet_and_writes_a_run(tmp_path):
 
 
 def test_help_results_and_figures_need_no_tensorflow():
-    code = (
-        "import sys, tfadv; tfadv.cli.main(['--help']); tfadv.Result, tfadv.report, tfadv.data;"
-    )
+    code = "import sys, tfadv; tfadv.cli.main(['--help']); tfadv.Result, tfadv.report, tfadv.data;"
     done = subprocess.run(
         [sys.executable, "-c", code + "sys.exit('tensorflow' in sys.modules)"], capture_output=True
     )

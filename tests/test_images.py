@@ -14,7 +14,7 @@ from PIL import Image
 
 import tfadv
 from tfadv import InputError
-from tfadv.classifier.pretrained.imagenet import ENTRIES
+from tfadv.classifier.pretrained.imagenet import ARCHITECTURES
 from tfadv.data import load
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), np.uint8)
@@ -183,7 +183,9 @@ def test_an_ensemble_of_tables_in_different_scalings():
     np.testing.assert_allclose(tfadv.Classifier(members).logits(flows.x), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name, entry in ENTRIES.items() if entry.repository])
+@pytest.mark.parametrize(
+    "name", [name for name, entry in ARCHITECTURES.items() if entry.repository]
+)
 def test_the_downloadable_models_give_timms_logits(shared, name):
     try:
         model = tfadv.models.pretrained(name)
@@ -193,7 +195,7 @@ def test_the_downloadable_models_give_timms_logits(shared, name):
         pytest.skip(str(error))
     reference, data = np.load(shared / "imagenet/reference_logits.npz"), load(shared / "imagenet")
     assert [os.path.basename(f)[:-4] for f in data.files[:8]] == reference["image_ids"].tolist()
-    expected = reference[ENTRIES[name].repository.removeprefix("timm/")]
+    expected = reference[ARCHITECTURES[name].repository.removeprefix("timm/")]
     np.testing.assert_allclose(model.logits(data.x[:8]), expected, atol=1e-3)
     assert np.mean(expected.argmax(axis=1) == data.y[:8]) >= 0.75
 

@@ -15,7 +15,7 @@ from hypothesis.extra import numpy as hnp
 from tfadv import InputError, Rules, Threat
 from tfadv.data import Dataset, load, select
 from tfadv.encoding import ArrayEncoding
-from tfadv.threat.constraints import Limits
+from tfadv.threat.constraints import RegionArrays
 from tfadv.threat.region import Region
 
 TABLES = hnp.arrays(
@@ -126,7 +126,7 @@ def test_a_projection_is_inside_and_leaves_inner_points_alone(norm, seed, eps, s
     delta, low, high = np.float32(rng.normal(0, size, (3, 4, 6)))
     low, high = (-abs(low), abs(high)) if boxed else (None, None)
     eps = np.float32(np.floor(eps) if norm == "l0" else eps)
-    limits = Limits(tf.zeros((4, 6)), tf.fill([4], eps), low=low, high=high)
+    limits = RegionArrays(tf.zeros((4, 6)), tf.fill([4], eps), low=low, high=high)
     region = Region(norm, limits, ArrayEncoding(delta.dtype))
     found = region.project(tf.constant(delta)).numpy()
     assert np.all(norms(found, norm) <= eps * (1 + 1e-6))

@@ -14,7 +14,7 @@ from keras import layers
 import tfadv
 from tfadv import InputError, Rules, Threat
 from tfadv.encoding import ArrayEncoding
-from tfadv.threat.constraints import Rows
+from tfadv.threat.constraints import Constraints
 from tfadv.threat.region import Region
 
 NAMES = ["port", "min size", "mean size", "max size", "sent", "got", "total", "tcp", "udp", "9"]
@@ -108,7 +108,7 @@ def test_a_projected_and_repaired_point_is_possible_and_within_budget(
 ):
     x = table(8).astype(dtype)
     encoding = ArrayEncoding(x.dtype)
-    rows = Rows(x, Threat(norm, eps, rules=rules), encoding)
+    rows = Constraints(x, Threat(norm, eps, rules=rules), encoding)
     limits = keras.tree.map_structure(
         lambda a: a if a is None else keras.ops.convert_to_tensor(a, a.dtype.name), rows.limits
     )

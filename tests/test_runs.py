@@ -23,7 +23,7 @@ import tfadv
 from tfadv import InputError, Threat
 from tfadv.engine.kernel import Kernel
 from tfadv.evaluation.store import FolderStore
-from tfadv.evaluation.worker import Work
+from tfadv.evaluation.worker import Worker
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$a_b$ & {{ 7 * 7 }}", "plain"]
 OPTIONS = "--attack", "pgd", "--attack", "square", "--steps", "50", "--eps", "0.02", "--eps", "0.1"
@@ -67,9 +67,9 @@ def test_a_killed_run_carries_on(files, undisturbed, tmp_path, monkeypatch, comm
         time.sleep(0.003)
     process.kill()
     assert process.wait() == -signal.SIGKILL
-    finished, done, call = len(shards(run)), [], Work.__call__
+    finished, done, call = len(shards(run)), [], Worker.__call__
     assert "unfinished; repeat its command" in command("report", run)[2]
-    monkeypatch.setattr(Work, "__call__", lambda *given: done.append(1) or call(*given))
+    monkeypatch.setattr(Worker, "__call__", lambda *given: done.append(1) or call(*given))
     assert command(*arguments)[0] == 0
     assert len(done) == 40 - finished
     assert_same_rows(run, undisturbed)

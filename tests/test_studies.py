@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import tfadv
-from tfadv.classifier.pretrained.imagenet import ENTRIES
+from tfadv.classifier.pretrained.imagenet import ARCHITECTURES
 
 
 def script(name):
@@ -67,7 +67,7 @@ def test_the_pe_rtom_study_on_the_papers_models_from_local_weights(tmp_path):
     """The weights are random, with a bias that makes every model say class 7."""
     given, pixels = [], np.random.default_rng(0).integers(0, 256, (299, 299, 3), np.uint8)
     for name in ("vgg19", "resnet152", "inception_v4", "inception_resnet_v2"):
-        model = ENTRIES[name].build()
+        model = ARCHITECTURES[name].build()
         model.layers[-1].bias.assign(1e3 * np.eye(1000)[7])
         model.layers[-1].kernel.assign(1e-3 * model.layers[-1].kernel)
         model.save_weights(path := tmp_path / f"{name}.weights.h5")

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from tfadv.result import Verdicts
 
 _ENOUGH_ROWS = 20
-MANY = 0.05  # Any search is lucky or unlucky on a few rows; more than this share is a sign.
+MANY = 0.05  # Any search is lucky or unlucky on a few samples; more than this share is a sign.
 
 
 class Sign(enum.IntFlag):
-    """What `Auto` noticed about a row."""
+    """What `Auto` noticed about a sample."""
 
     ZERO_GRADIENT = 1
-    UNBROKEN = 2  # Gradients fail on it even at a budget as large as the row.
+    FAILS_UNBOUNDED = 2  # Gradients fail on it even at a budget as large as the sample.
     GRADIENT_FREE = 4  # Square found a nearer example than every gradient attack.
 
 
@@ -25,7 +25,7 @@ _EXPLANATIONS = {
         "only Square's random search tested those rows. Look for rounding, clipping, stop_gradient "
         "or saturated probabilities in the model."
     ),
-    Sign.UNBROKEN: (
+    Sign.FAILS_UNBOUNDED: (
         "Gradient attacks fail on {} even at a budget as large as the data itself, so the "
         "gradients do not lead to the boundary."
     ),
@@ -46,11 +46,12 @@ def concerns(result: Verdicts, classes: int, random: bool = False) -> list[str]:
 
 
 def suite_signs(result: Verdicts) -> list[str | None]:
-    signs, total = np.asarray(result.signs), result.attacked.sum()
+    signs = np.asarray(result.signs)
+    total = result.attacked.sum()
     zero = signs & Sign.ZERO_GRADIENT != 0
     found: list[str | None] = []
     for sign, text in _EXPLANATIONS.items():
-        # A zero gradient explains the row's other signs.
+        # A zero gradient explains the sample's other signs.
         count = np.sum(zero if sign is Sign.ZERO_GRADIENT else (signs & sign != 0) & ~zero)
         if count > (0 if sign is Sign.ZERO_GRADIENT else max(MANY * total, 1)):
             found.append(text.format(f"{count:,} of {total:,} attacked rows"))
@@ -58,7 +59,7 @@ def suite_signs(result: Verdicts) -> list[str | None]:
 
 
 def breaches(broken: dict[str, NDArray[np.bool_]]) -> list[str]:
-    """A sentence on the clean rows that break a rule, if any do."""
+    """A sentence on the clean samples that break a rule, if any do."""
     if not broken:
         return []
     counts = sorted(((rows.sum(), text) for text, rows in broken.items()), reverse=True)
@@ -80,15 +81,16 @@ def masking(result: Verdicts) -> str | None:
 
 
 def mismatch(result: Verdicts, classes: int) -> str | None:
-    """Call out a model that does no better on clean rows than a guess, with the likely cause."""
-    y, predicted = result.y, result.clean_prediction
+    """Call out a model that does no better on clean samples than a guess, with the likely cause."""
+    y = result.y
+    predicted = result.clean_prediction
     majority = np.bincount(y).max() / len(y)
     if len(y) < _ENOUGH_ROWS:
         return None
     preprocessing = "the data probably lacks the preprocessing that the model was trained with"
     if majority < 1 and not np.ptp(predicted):
         return f"The model predicts class {predicted[0]} for every row; {preprocessing}."
-    # Where the rows are nearly all one class, by choice or not, a guess is no fair yardstick.
+    # Where the samples are nearly all one class, by choice or not, a guess is no fair yardstick.
     if result.clean_accuracy > min(majority, 0.9 if majority < 1 else 1 / classes):
         return None
     if np.mean(predicted == y - 1) > majority:

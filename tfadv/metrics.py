@@ -14,7 +14,8 @@ _Z = 1.959963984540054
 
 def interval(hits: NDArray[np.bool_]) -> tuple[float, float]:
     """Wilson's 95% confidence interval for the share of true entries."""
-    n, z = len(hits), _Z
+    n = len(hits)
+    z = _Z
     if not n:
         return 0.0, 1.0
     share = mean(hits)
@@ -30,7 +31,7 @@ def mean_and_margin(values: NDArray[Any]) -> tuple[float, float]:
 
 
 def by_group(result: Verdicts, groups: NDArray[Any]) -> dict[Any, dict[str, float]]:
-    """The rows, and the clean and robust accuracy, for each value of `groups`."""
+    """The samples, and the clean and robust accuracy, for each value of `groups`."""
     values, codes, rows = np.unique(groups, return_inverse=True, return_counts=True)
     clean, robust = (np.bincount(codes, hits) / rows for hits in (result.correct, result.robust))
     return {
@@ -45,12 +46,12 @@ def balanced_accuracy(y: NDArray[np.int64], hits: NDArray[np.bool_]) -> float:
 
 
 def confusion(y: NDArray[np.int64], prediction: NDArray[np.int64], classes: int) -> NDArray[Any]:
-    """How many rows of each class (down) were taken for each class (across)."""
+    """How many samples of each class (down) were taken for each class (across)."""
     return np.bincount(y * classes + prediction, minlength=classes**2).reshape(classes, classes)
 
 
 def evasion(result: Verdicts, benign: int) -> dict[str, float]:
-    """The share of the other classes' rows that a detector takes for benign, before and after.
+    """The share of the other classes' samples that a detector takes for benign, before and after.
 
     A swap between two alarm classes is no miss.
     """
@@ -61,8 +62,9 @@ def evasion(result: Verdicts, benign: int) -> dict[str, float]:
 
 
 def changed_share(result: Result) -> NDArray[np.float64]:
-    """The share of each row's numbers that changed: the papers' L0."""
-    was, now = result.original, result.adversarial
+    """The share of each sample's numbers that changed: the papers' L0."""
+    was = result.original
+    now = result.adversarial
     return ((was != now) & (was == was)).reshape(len(was), math.prod(was.shape[1:])).mean(axis=1)
 
 

@@ -15,7 +15,7 @@ ASSUMED_SNR_DB = 20.0
 
 
 def is_frames(x: Any) -> bool:
-    """Whether rows look like I/Q frames: complex, (N, 2) or (2, N)."""
+    """Whether samples look like I/Q frames: complex, (N, 2) or (2, N)."""
     sizes = sorted(size for size in x.shape[1:] if size > 1)
     return len(sizes) == 1 if x.dtype.kind == "c" else len(sizes) == 2 and 2 == sizes[0] < sizes[1]
 
@@ -93,8 +93,10 @@ def survival(
     "noise" adds fresh white noise of the power `noise`, "phase" turns the whole frame by a random
     angle, and "unsynchronised" turns the perturbation alone.
     """
-    rng, x = np.random.default_rng(seed), result.original
-    clean, example = to_complex(x), to_complex(result.adversarial)
+    rng = np.random.default_rng(seed)
+    x = result.original
+    clean = to_complex(x)
+    example = to_complex(result.adversarial)
     level = noise_power(x, ASSUMED_SNR_DB) if noise is None else np.asarray(noise)
     fresh = rng.normal(size=(*clean.shape, 2)).view(complex)[..., 0] * np.sqrt(level / 2)[..., None]
     turn = np.exp(2j * np.pi * rng.random((len(x), 1)))

@@ -1,4 +1,4 @@
-"""What happened to each row, in NumPy."""
+"""What happened to each sample, in NumPy."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -10,21 +10,22 @@ from numpy.typing import NDArray
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Verdicts:
-    """The model's verdict on each row's example.
+    """The model's verdict on each sample's example.
 
     Attributes:
         y: The true class.
         target: The class to reach, in a targeted run.
-        clean_prediction: The model's class for the untouched row.
+        clean_prediction: The model's class for the untouched sample.
         prediction: The model's class for the example.
         success: `prediction != y`, or `prediction == target` in a targeted run.
         distance: The norm of the example's change.
-        masked: The attack failed and never saw a gradient, so the row says nothing of robustness.
+        masked: The attack failed and never saw a gradient, so the sample says nothing of
+            robustness.
         steps: How many points the attack tried.
-        seconds: The time that all rows took.
+        seconds: The time that all samples took.
         smallest: The distance of the nearest example at any budget, where one run served several.
         found_by: Under `Auto`, the attack that found the example.
-        signs: Under `Auto`, the row's `tfadv.diagnosis.Sign`s of a misleading result.
+        signs: Under `Auto`, the sample's `tfadv.diagnosis.Sign`s of a misleading result.
     """
 
     y: NDArray[np.int64]
@@ -64,7 +65,7 @@ class Verdicts:
 
     @property
     def nearest(self) -> NDArray[np.float64]:
-        """Each row's distance if it fell, and infinity if it stands."""
+        """Each sample's distance if it fell, and infinity if it stands."""
         return np.where(self.success, self.distance, np.inf)
 
     @property
@@ -91,12 +92,12 @@ class Verdicts:
 
     @property
     def success_rate(self) -> float:
-        """The share of the attacked rows that fell; NaN if there are none."""
+        """The share of the attacked samples that fell; NaN if there are none."""
         return mean(self.success[self.attacked])
 
     @property
     def mean_distance(self) -> float:
-        """Over the attacked rows that fell; NaN if none did."""
+        """Over the attacked samples that fell; NaN if none did."""
         return mean(self.distance[self.attacked & self.success])
 
     def fooled(self, prediction: NDArray[np.int64], rows: Any = slice(None)) -> NDArray[np.bool_]:
@@ -105,7 +106,7 @@ class Verdicts:
         return prediction == self.target[rows]
 
     def judged(self, clean: NDArray[np.int64], prediction: NDArray[np.int64]) -> Self:
-        """The same examples under another model's classes for the rows and for the examples."""
+        """The same examples under another model's classes for the samples and for the examples."""
         success = self.fooled(prediction)
         return dataclasses.replace(
             self, clean_prediction=clean, prediction=prediction, success=success
@@ -138,12 +139,12 @@ class Verdicts:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Result(Verdicts):
-    """The verdicts with the rows themselves.
+    """The verdicts with the samples themselves.
 
     Attributes:
-        original: The untouched rows.
-        adversarial: An example for each row, within the threat, of the rows' own type and shape.
-            Where the attack failed, it is the last one tried.
+        original: The untouched samples.
+        adversarial: An example for each sample, within the threat, of the samples' own type and
+            shape. Where the attack failed, it is the last one tried.
     """
 
     original: NDArray[Any]
@@ -173,7 +174,7 @@ class Result(Verdicts):
         return result
 
     def within(self, eps: Any) -> Self:
-        """The result at a budget: rows whose example is farther away are left as they were."""
+        """The result at a budget: samples whose example is farther away are left as they were."""
         near = self.distance <= (np.inf if eps is None else eps)
         result = self.unattacked(self.original, self.y, self.target, self.clean_prediction)
         result.put(near, self[near])

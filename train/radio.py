@@ -19,7 +19,9 @@ class Batches(keras.utils.PyDataset):
 
     def __init__(self, data: tfadv.data.Dataset, rows: NDArray[np.intp], size: int, seed: int):
         super().__init__()
-        self.data, self.rows, self.size = data, rows, size
+        self.data = data
+        self.rows = rows
+        self.size = size
         self.rng = np.random.default_rng(seed)
 
     def __len__(self) -> int:

@@ -14,7 +14,7 @@ from tfadv.classifier import metadata as card
 from tfadv.classifier.classifier import Classifier, wrap
 from tfadv.classifier.files import OWN_SIGNATURE
 from tfadv.classifier.gradcam import grad_cam
-from tfadv.classifier.traced import Network
+from tfadv.classifier.traced import TracedModel
 from tfadv.encoding import ArrayEncoding, Encoding
 from tfadv.engine.function import AttackFunction, mapped
 from tfadv.errors import InputError, explained
@@ -31,7 +31,7 @@ def export(
     shape: Sequence[int] | None = None,
     dtype: Any = "float32",
 ) -> None:
-    """Write a SavedModel to the new folder `out`. Its functions take any number of rows.
+    """Write a SavedModel to the new folder `out`. Its functions take any number of samples.
 
     A classifier has `logits(x)`, `probabilities(x)` and, if it has a convolution,
     `grad_cam(x, label)`. An attack has `attack(x, y, seed)`, and gives what `run` gives.
@@ -41,8 +41,8 @@ def export(
         out: The folder to write.
         attack: One attack, or its name. It is untargeted.
         threat: What the attack may change.
-        shape: The shape of a row, where the model does not state it.
-        dtype: The type of the rows. With uint8, examples are whole pixels. A table is float64.
+        shape: The shape of a sample, where the model does not state it.
+        dtype: The type of the samples. With uint8, examples are whole pixels. A table is float64.
     """
     if (attack is None) != (threat is None):
         raise InputError("Expected an attack and its budget together, or neither.")
@@ -82,7 +82,7 @@ def export(
 
 
 def _classifier(
-    module: tf.Module, classifier: Classifier, network: Network, encoding: Encoding, rows: Any
+    module: tf.Module, classifier: Classifier, network: TracedModel, encoding: Encoding, rows: Any
 ) -> dict[str, Any]:
     def features(x: tf.Tensor) -> tf.Tensor:
         return tf.cast(encoding.encode(x), tf.float32)
@@ -111,7 +111,7 @@ def _classifier(
     return signatures
 
 
-def _probabilities(logits: tf.Tensor, network: Network) -> tf.Tensor:
+def _probabilities(logits: tf.Tensor, network: TracedModel) -> tf.Tensor:
     """One output's logit is measured from its threshold, which a probability must not be."""
     return tf.nn.softmax(logits + ([0.0, network.offset] if network.width == 1 else 0.0))
 

@@ -1,4 +1,4 @@
-"""`tfadv.run`: one attack on rows in memory."""
+"""`tfadv.run`: one attack on samples in memory."""
 
 import dataclasses
 import itertools
@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from tfadv import diagnosis
 from tfadv.attacks import PGD, Method, named
 from tfadv.classifier.classifier import Classifier, wrap
-from tfadv.data.dataset import Dataset, Rows, pixel_range
+from tfadv.data.dataset import Dataset, Samples, pixel_range
 from tfadv.data.labels import check_range, class_numbers, positions, read_labels
 from tfadv.encoding import Encoding
-from tfadv.engine.runner import Job, lanes
+from tfadv.engine.runner import Runner, lanes
 from tfadv.engine.sweep import at_budgets
 from tfadv.errors import InputError
 from tfadv.result import Result
@@ -38,19 +38,20 @@ def run(
     batch_size: int | None = None,
     early_stop: bool | None = None,
 ) -> Result:
-    """Attack every row, and report the model's own verdict on each example.
+    """Attack every sample, and report the model's own verdict on each example.
 
     Args:
         model: A `Classifier`, or anything that one can be made from.
-        x: The rows, a `tfadv.data` data set, or a `tf.data.Dataset` of (x, y), which is read once.
-        y: Labels as indices, one-hot rows or names. Without any, the model's predictions.
+        x: The samples, a `tfadv.data` data set, or a `tf.data.Dataset` of (x, y), which is read
+            once.
+        y: Labels as indices, one-hot samples or names. Without any, the model's predictions.
         attack: An attack, or its name.
         threat: What may change.
-        target: The class to reach, for all rows or for each.
-        seed: Random draws depend on this and on the row's number alone.
-        batch_size: Rows in each batch. The default suits the model and the machine.
-        early_stop: Stop each row at its first success, and leave wrong rows as they are. That is
-            the default, except for the transfer attacks.
+        target: The class to reach, for all samples or for each.
+        seed: Random draws depend on this and on the sample's number alone.
+        batch_size: Samples in each batch. The default suits the model and the machine.
+        early_stop: Stop each sample at its first success, and leave wrong samples as they are. That
+            is the default, except for the transfer attacks.
 
     >>> import tfadv
     >>> x = np.float32([[0.2, 0.0], [2.0, 0.0]])
@@ -75,7 +76,7 @@ def sweep(
 ) -> list[Result]:
     """`run` at several rising `budgets`, which take the place of the threat's own.
 
-    A row that falls keeps its example at every larger budget, and is not attacked again.
+    A sample that falls keeps its example at every larger budget, and is not attacked again.
     """
     threats = [dataclasses.replace(threat, eps=eps) for eps in budgets]
     if not threats or any(np.any(np.greater(a.eps, b.eps)) for a, b in itertools.pairwise(threats)):
@@ -134,7 +135,7 @@ def prepare(
     batch_size: int | None,
     early_stop: bool | None = None,
     rows: NDArray[np.intp] | None = None,
-) -> Job:
+) -> Runner:
     """Trace the model for the data, and check that the two belong together."""
     if not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**63):
         raise InputError(f"Expected a seed from 0 to 2**63 - 1, received {seed!r}.")
@@ -153,21 +154,21 @@ def prepare(
     if data.y is not None:
         check_range(data.y[rows], network.classes, f"labels of {data.source}")
     size = network.batch_size(-(-len(rows) // lanes()))
-    if batch_size is not None:  # No larger than the next power of two above the rows.
+    if batch_size is not None:  # No larger than the next power of two above the samples.
         size = min(batch_size, 1 << (len(rows) - 1).bit_length())
-    return Job(network, encoding, size, seed, early_stop, classifier.bfloat16)
+    return Runner(network, encoding, size, seed, early_stop, classifier.bfloat16)
 
 
-def shards(x: Rows, rows: NDArray[np.intp], most: int | None = None) -> list[NDArray[np.intp]]:
-    """Split row numbers into groups that fit in memory, and that fill whole batches."""
+def shards(x: Samples, rows: NDArray[np.intp], most: int | None = None) -> list[NDArray[np.intp]]:
+    """Split sample numbers into groups that fit in memory, and that fill whole batches."""
     most = most or max(1 << (_SHARD_VALUES // math.prod(x.shape[1:])).bit_length() >> 1, 16)
     return np.split(rows, range(most, len(rows), most))
 
 
 def read_targets(
-    target: Any, rows: int, classes: tuple[str, ...] | None, job: Job
+    target: Any, rows: int, classes: tuple[str, ...] | None, job: Runner
 ) -> NDArray[np.int64] | None:
-    """A target for each of `rows` rows, from one class or from a class a row."""
+    """A target for each of `rows` samples, from one class or from a class a sample."""
     if target is None:
         return None
     given = np.atleast_1d(target)
@@ -185,7 +186,7 @@ def check_budget(threat: Threat, sample: NDArray[Any] | None, encoding: Encoding
     pixels = None if sample is None else pixel_range(sample)
     low, high = threat.bounds or pixels or (0, math.inf)
     span = float(np.max(np.subtract(high, low, dtype=float)))
-    threat.check_budget(span, grey_levels=bool(encoding.limits()) or pixels == (0, 255))
+    threat.check_budget(span, grey_levels=bool(encoding.integer_range()) or pixels == (0, 255))
 
 
 def check_finite(encoding: Encoding, x: NDArray[Any], rows: NDArray[np.intp], source: str) -> None:

@@ -19,14 +19,14 @@ class AdversarialTraining(keras.Model):
     """Trains `model` on fresh examples against its present weights (Madry et al. 2018).
 
     Compile and fit this in the model's place, then save or attack the model itself. The attack
-    sees the model in inference mode. Validation uses the clean rows.
+    sees the model in inference mode. Validation uses the clean samples.
 
     Args:
-        model: A Keras model, or a `Classifier` of one. `fit` then takes the rows as the classifier
-            does, so a table's are raw.
+        model: A Keras model, or a `Classifier` of one. `fit` then takes the samples as the
+            classifier does, so a table's are raw.
         threat: What may change.
         attack: One attack, or its name. It takes all its steps.
-        shape: The shape of a row, where the model does not state it.
+        shape: The shape of a sample, where the model does not state it.
         seed: Fixes the attack's random draws.
 
     >>> model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2, "softmax")])
@@ -56,7 +56,9 @@ class AdversarialTraining(keras.Model):
         check_budget(threat, None, encoding)
         attack = named(attack) if isinstance(attack, str) else attack
         logits = dataclasses.replace(network.plain(32), xla=False)
-        self.model, self.seed, self._type = classifier.model, seed, sample.dtype
+        self.model = classifier.model
+        self.seed = seed
+        self._type = sample.dtype
         craft = AttackFunction(network, logits, encoding, attack, threat, judged=False)
         # Keras would wrap and search any container that is set as an attribute.
         self._parts = lambda: (classifier, encoding, craft)

@@ -18,7 +18,7 @@ from tfadv.result import Result
 def transfer(result: Result, model: Any, data: Dataset | None = None) -> Result:
     """Another model's verdict on a result's examples.
 
-    `success_rate` is then the share that transfers, among the rows that this model gets right.
+    `success_rate` is then the share that transfers, among the samples that this model gets right.
 
     Args:
         result: From `run` on the source model.
@@ -45,7 +45,8 @@ class Target:
             shape = classifier.input_shape
             encoding = encoding.matched(data) if encoding else TableEncoding.unscaled(data, shape)
         self.job = prepare(classifier, dataclasses.replace(data, y=None), encoding, 0, None)
-        self.name, count = classifier.source or "the target model", self.job.network.classes
+        self.name = classifier.source or "the target model"
+        count = self.job.network.classes
         self.numbers = np.arange(count)
         if classifier.classes and data.classes:
             self.numbers = positions(classifier.classes, data.classes, self.name)

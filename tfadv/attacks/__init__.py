@@ -6,7 +6,7 @@ from typing import Any
 from tfadv.attacks import parts, perlin, transforms
 from tfadv.attacks.apgd import APGD, CAPGD
 from tfadv.attacks.auto import Auto
-from tfadv.attacks.base import Attack, Method, Seen, State, Task
+from tfadv.attacks.base import Attack, Feedback, Method, State, Task
 from tfadv.attacks.carlini_wagner import CarliniWagner
 from tfadv.attacks.deepfool import DeepFool
 from tfadv.attacks.minimum_norm import DDN, FMN
@@ -21,7 +21,7 @@ __all__ = [
     "Attack",
     "Method",
     "Recipe",
-    "Seen",
+    "Feedback",
     "State",
     "Task",
     "named",

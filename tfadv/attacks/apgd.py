@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import tensorflow as tf
 
 from tfadv.attacks import parts
-from tfadv.attacks.base import Attack, Seen, State, Task, split
+from tfadv.attacks.base import Attack, Feedback, State, Task, split
 from tfadv.rules.repair import penalty
 from tfadv.threat.region import choose, flatten
 
@@ -20,8 +20,8 @@ class APGD(Attack):
     At checkpoints, if under 75% of the steps gained, it halves and goes back to the best point.
 
     Args:
-        steps: The most gradients that a row takes from each start.
-        restarts: How many starts a row gets while it still stands.
+        steps: The most gradients that a sample takes from each start.
+        restarts: How many starts a sample gets until it is misclassified.
         loss: "ce" climbs the log-odds. "dlr" aims each start at the next likeliest class, by the
             difference-of-logits ratio, or by the plain difference below four classes.
     """
@@ -40,7 +40,8 @@ class APGD(Attack):
         return parts.random_start(task)
 
     def init(self, task: Task) -> State:
-        delta, zero = task.region.project(self.start(task)), tf.zeros_like(task.region.limits.eps)
+        delta = task.region.project(self.start(task))
+        zero = tf.zeros_like(task.region.budget)
         period = zero + self._share(0.22)
         state = dict.fromkeys(("delta", "previous", "best_delta"), delta)
         state |= dict.fromkeys(("value", "best", "best_before"), zero - math.inf)
@@ -52,14 +53,14 @@ class APGD(Attack):
         }
         state |= {"period": period, "checkpoint": period}
         if self.loss == "dlr" and not task.targeted:
-            _, others = split(task.logits(task.region.limits.origin), task.label)
+            _, others = split(task.logits(task.region.origin), task.label)
             rivals = tf.math.top_k(others, min(others.shape[1] - 1, 64)).indices
             state["rival"] = tf.gather(rivals, task.restart % rivals.shape[1], batch_dims=1)
         return state
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         if self.loss == "ce":
-            return task.odds(logits)
+            return task.loss(logits)
         if task.targeted:
             lead = task.margin(logits)
         else:
@@ -73,12 +74,15 @@ class APGD(Attack):
         size = tf.stop_gradient(tf.where(spread > 0, spread, 1.0))
         return (lead / size) / tf.where(spread > 0, spread / size, 1.0)
 
-    def ascent(self, state: State, seen: Seen, task: Task) -> tf.Tensor:
-        return seen.gradient
+    def ascent(self, state: State, feedback: Feedback, task: Task) -> tf.Tensor:
+        return feedback.gradient
 
-    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
-        region, value, better = task.region, seen.objective, seen.objective > state["best"]
-        delta, gradient = state["delta"], self.ascent(state, seen, task)
+    def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
+        region = task.region
+        value = feedback.objective
+        better = feedback.objective > state["best"]
+        delta = state["delta"]
+        gradient = self.ascent(state, feedback, task)
         state = {
             **state,
             "value": value,
@@ -87,18 +91,18 @@ class APGD(Attack):
             "best_delta": choose(better, delta, state["best_delta"]),
             "best_gradient": choose(better, gradient, state["best_gradient"]),
         }
-        state, back = self._checkpoint(state, tf.cast(seen.step + 1, tf.float32))
+        state, back = self._checkpoint(state, tf.cast(feedback.step + 1, tf.float32))
         delta = choose(back, state["best_delta"], delta)
         gradient = choose(back, state["best_gradient"], gradient)
 
-        stride = region.per_row(state["rate"]) * region.eps
+        stride = region.per_sample(state["rate"]) * region.eps
         aim = region.project(delta + stride * region.steepest(gradient))
         blended = region.project(delta + 0.75 * (aim - delta) + 0.25 * (delta - state["previous"]))
-        moved = choose(seen.step == 0, aim, blended)
-        return {**state, "delta": moved, "previous": delta}, seen.step + 1 >= self.steps
+        moved = choose(feedback.step == 0, aim, blended)
+        return {**state, "delta": moved, "previous": delta}, feedback.step + 1 >= self.steps
 
     def _checkpoint(self, state: State, taken: tf.Tensor) -> tuple[State, tf.Tensor]:
-        """The state after any checkpoint, and which rows halve their step."""
+        """The state after any checkpoint, and which samples halve their step."""
         due = taken >= state["checkpoint"]
         stalled = ~state["halved"] & (state["best"] <= state["best_before"])
         back = due & ((state["gains"] < 0.75 * state["period"]) | stalled)
@@ -123,9 +127,9 @@ class APGD(Attack):
 class CAPGD(APGD):
     """Constrained APGD (Simonetto, Ghamizi and Cordy 2024), for a threat with rules.
 
-    The first start is the row itself, and later ones are random. Each step also descends a penalty
-    on the broken relations, scaled to the gradient's mean size. Every point that the model sees
-    is repaired first, as in all attacks under rules.
+    The first start is the sample itself, and later ones are random. Each step also descends a
+    penalty on the broken relations, scaled to the gradient's mean size. Every point that the model
+    sees is repaired first, as in all attacks under rules.
     """
 
     restarts: int = 2
@@ -133,14 +137,15 @@ class CAPGD(APGD):
     def start(self, task: Task) -> tf.Tensor:
         return choose(task.restart == 0, task.zeros(), parts.random_start(task))
 
-    def ascent(self, state: State, seen: Seen, task: Task) -> tf.Tensor:
-        region, delta = task.region, state["delta"]
+    def ascent(self, state: State, feedback: Feedback, task: Task) -> tf.Tensor:
+        region = task.region
+        delta = state["delta"]
         if region.book is None or not region.book.relations:
-            return seen.gradient
+            return feedback.gradient
         with tf.GradientTape() as tape:
             tape.watch(delta)
             breach = penalty(region.book, region.values(delta))
         push = region.movable(tape.gradient(breach, delta))
         push = region.relative(tf.where(tf.math.is_finite(push), push, 0.0))
-        weight = tf.reduce_mean(abs(flatten(seen.gradient)), axis=1)
-        return seen.gradient - region.per_row(weight) * push
+        weight = tf.reduce_mean(abs(flatten(feedback.gradient)), axis=1)
+        return feedback.gradient - region.per_sample(weight) * push

@@ -14,15 +14,15 @@ from tfadv.threat.threat import Threat
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Auto(Method):
-    """The worst case of several attacks for each row, with a check for misleading results.
+    """The worst case of several attacks for each sample, with a check for misleading results.
 
-    Cheap attacks go first. Each later one takes only the rows that still stand, at the largest
+    Cheap attacks go first. Each later one takes only the samples that still stand, at the largest
     budget that they stand at. `Square` comes last, and needs no gradient.
 
     Args:
         steps: The steps of each gradient attack. σ-zero takes ten times as many.
-        rivals: How many of each row's likeliest wrong classes APGD aims at in turn.
-        queries: Square's points for a row whose gradients are in doubt. Others get `steps`.
+        rivals: How many of each sample's likeliest wrong classes APGD aims at in turn.
+        queries: Square's points for a sample whose gradients are in doubt. Others get `steps`.
     """
 
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l0")
@@ -33,8 +33,9 @@ class Auto(Method):
     queries: int = 5000
 
     def stages(self, threat: Threat, classes: int, *, targeted: bool, curve: bool) -> list[Attack]:
-        """The gradient attacks. For a `curve`, each row's smallest distance is sought first."""
-        steps, half = self.steps, max(self.steps // 2, 1)
+        """The gradient attacks. For a `curve`, each sample's smallest distance is sought first."""
+        steps = self.steps
+        half = max(self.steps // 2, 1)
         if threat.norm == "l0":
             return [FMN(steps=steps), SigmaZero(steps=10 * steps)]
         nearest: list[Attack] = [FMN(steps=steps)]

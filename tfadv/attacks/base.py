@@ -1,4 +1,4 @@
-"""What an attack is: a state machine for each row, which the engine drives."""
+"""What an attack is: a state machine for each sample, which the engine drives."""
 
 import abc
 import dataclasses
@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
-from tfadv.classifier.traced import Network
+from tfadv.classifier.traced import TracedModel
 from tfadv.errors import InputError
 from tfadv.graph.tuning import Function
 from tfadv.ops import random
@@ -21,15 +21,15 @@ _COUNTS = ("steps", "restarts", "copies", "blocks", "kernel_size", "rivals", "qu
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """A batch of rows to attack.
+    """A batch of samples to attack.
 
     Attributes:
-        region: Where each row's perturbation may lie.
-        label: Each row's true class, or its target in a targeted run.
+        region: Where each sample's perturbation may lie.
+        label: Each sample's true class, or its target in a targeted run.
         targeted: Whether `label` is the class to reach and not the one to leave.
-        keys: Each row's key for `tfadv.ops.random`.
-        restart: How many times each row has been started before.
-        early_stop: Whether a row may stop before its steps run out.
+        keys: Each sample's key for `tfadv.ops.random`.
+        restart: How many times each sample has been started before.
+        early_stop: Whether a sample may stop before its steps run out.
         logits: The searched model, for what an attack works out once at the start.
         network: The model as a whole, for more than its logits.
     """
@@ -41,30 +41,30 @@ class Task:
     restart: tf.Tensor
     early_stop: bool
     logits: Function
-    network: Network
+    network: TracedModel
 
     def zeros(self) -> tf.Tensor:
-        return tf.zeros_like(self.region.limits.origin)
+        return tf.zeros_like(self.region.origin)
 
     def keys_at(self, step: tf.Tensor) -> tf.Tensor:
         """Fresh keys for each step, apart from the draws of the start."""
         return random.mix(self.keys, step + 2**16)
 
-    def odds(self, logits: tf.Tensor) -> tf.Tensor:
+    def loss(self, logits: tf.Tensor) -> tf.Tensor:
         """The log-odds of the attack's goal: the target, or any class but the true one."""
         return log_odds(logits, self.label) * (1 if self.targeted else -1)
 
     def margin(self, logits: tf.Tensor) -> tf.Tensor:
-        """By how much each row is past the boundary; negative until the model is fooled."""
+        """By how much each sample is past the boundary; negative until the model is fooled."""
         own, others = split(logits, self.label)
         lead = own - tf.reduce_max(others, axis=1)
         return lead if self.targeted else -lead
 
 
-class Seen(NamedTuple):
+class Feedback(NamedTuple):
     """What the engine found at the point that an attack gave."""
 
-    step: tf.Tensor  # How many points this row gave before.
+    step: tf.Tensor  # How many points this sample gave before.
     logits: tf.Tensor
     objective: tf.Tensor | None
     gradient: tf.Tensor | None
@@ -79,7 +79,7 @@ class Method:
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
     # Keep the smallest success, which needs no budget, and not the first.
     minimises: ClassVar[bool] = False
-    # Meant for other models too, so by default a row takes every step.
+    # Meant for other models too, so by default a sample takes every step.
     transfers: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -101,9 +101,9 @@ class Method:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Attack(Method, abc.ABC):
-    """The mathematics of an attack. Every tensor in its state has a row axis.
+    """The mathematics of an attack. Every tensor in its state has a sample axis.
 
-    `state["delta"]` is the perturbation to try next, and the result once the row is done.
+    `state["delta"]` is the perturbation to try next, and the result once the sample is done.
     """
 
     # Stop once a forward pass shows that the new point fools, which saves many gradients.
@@ -125,12 +125,12 @@ class Attack(Method, abc.ABC):
         return point
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor | None:
-        """What to take the gradient of: a number a row, k numbers a row, or None for none."""
+        """What to take the gradient of: a number a sample, k numbers a sample, or None for none."""
         return None
 
     @abc.abstractmethod
-    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
-        """The next state, and which rows are done."""
+    def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
+        """The next state, and which samples are done."""
 
 
 def split(logits: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,4 +1,4 @@
-"""Carlini and Wagner's L2 attack. Its search for the constant is a series of phases of each row."""
+"""Carlini and Wagner's L2 attack. Each sample searches for its own constant."""
 
 import dataclasses
 import math
@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.attacks.schedules import adam
 from tfadv.threat.region import choose
 
@@ -18,18 +18,18 @@ class CarliniWagner(Attack):
     """Minimise `‖delta‖² + c · max(confidence - margin, 0)` with Adam (Carlini and Wagner 2017).
 
     Each round has a new c, found by bisection, and ends early when a tenth of its steps (at least
-    10) brings no gain. By default the step and the first c come from the row's linearised distance
-    to the boundary, so the data may have any scale. The authors' settings for data in [0, 1] are
-    `steps=10_000, rounds=9, step_size=0.01, constant=1e-3, tanh=True, warm=False`.
+    10) brings no gain. By default the step and the first c come from the sample's linearised
+    distance to the boundary, so the data may have any scale. The authors' settings for data in [0,
+    1] are `steps=10_000, rounds=9, step_size=0.01, constant=1e-3, tanh=True, warm=False`.
 
     Args:
         steps: The most steps in a round.
-        rounds: How many values of c to try. A row with no success yet gets at least 9.
+        rounds: How many values of c to try. A sample with no success yet gets at least 9.
         confidence: κ, the margin in logits that an example must reach.
         step_size: Adam's rate.
         constant: The first c.
         tanh: Keep to two-sided bounds by a change of variables, and not by clipping.
-        warm: Start a round where the last one ended, and not at the clean row.
+        warm: Start a round where the last one ended, and not at the clean sample.
     """
 
     norms: ClassVar[tuple[str, ...]] = ("l2",)
@@ -49,29 +49,30 @@ class CarliniWagner(Attack):
         self.require(self.constant is None or self.constant > 0, "a constant above 0")
 
     def init(self, task: Task) -> State:
-        zero = tf.zeros_like(task.region.limits.eps)
+        zero = tf.zeros_like(task.region.budget)
         search = {"round": zero, "c": zero, "low": zero, "high": zero + math.inf}
         return {**search, "reach": zero, "best": zero + math.inf, **self._new_round(task)}
 
     def _new_round(self, task: Task) -> State:
-        zero = tf.zeros_like(task.region.limits.eps)
+        zero = tf.zeros_like(task.region.budget)
         arrays = dict.fromkeys(("delta", "w", "mean", "square"), task.zeros())
         return {**arrays, "t": zero, "checked": zero + math.inf, "won": zero > 0}
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         return task.margin(logits)
 
-    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+    def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
         region = task.region
-        short = tf.nn.relu(self.confidence + 2 * seen.noise - seen.objective)
-        size = region.size(state["delta"])
-        state = {**state, **self._calibrated(state, seen, short, task)}
-        state["won"] |= seen.fooled
-        state["best"] = tf.where(seen.fooled, tf.minimum(size, state["best"]), state["best"])
+        short = tf.nn.relu(self.confidence + 2 * feedback.noise - feedback.objective)
+        size = region.magnitude(state["delta"])
+        state = {**state, **self._calibrated(state, feedback, short, task)}
+        state["won"] |= feedback.fooled
+        state["best"] = tf.where(feedback.fooled, tf.minimum(size, state["best"]), state["best"])
 
-        pull = region.per_row(state["c"] * tf.sign(short)) * seen.gradient
+        pull = region.per_sample(state["c"] * tf.sign(short)) * feedback.gradient
         state |= self._adam(state, 2 * state["delta"] - pull, task)
-        loss, steps = size**2 + state["c"] * short, tf.cast(self.steps, tf.float32)
+        loss = size**2 + state["c"] * short
+        steps = tf.cast(self.steps, tf.float32)
         checking = state["t"] % tf.maximum(steps // 10, 10) == 0
         over = (state["t"] >= steps) | (checking & ~(loss < 0.9999 * state["checked"]))
         state["checked"] = tf.where(checking, loss, state["checked"])
@@ -84,12 +85,12 @@ class CarliniWagner(Attack):
         state |= {k: choose(over & ~done, v, state[k]) for k, v in following.items()}
         return state, done
 
-    def _calibrated(self, state: State, seen: Seen, short: tf.Tensor, task: Task) -> State:
-        """At a row's first step: the linear model's distance, and twice the c that reaches it."""
-        slope = task.region.dot(seen.gradient, task.region.steepest(seen.gradient))
+    def _calibrated(self, state: State, feedback: Feedback, short: tf.Tensor, task: Task) -> State:
+        """At the first step: the linear model's distance, and twice the c that reaches it."""
+        slope = task.region.dot(feedback.gradient, task.region.steepest(feedback.gradient))
         reach = tf.math.divide_no_nan(short, slope)
         c = self.constant or 4 * tf.math.divide_no_nan(reach, slope)
-        first = seen.step == 0
+        first = feedback.step == 0
         return {
             "reach": tf.where(first, reach, state["reach"]),
             "c": tf.where(first, c, state["c"]),
@@ -109,27 +110,30 @@ class CarliniWagner(Attack):
         }
 
     def _adam(self, state: State, gradient: tf.Tensor, task: Task) -> State:
-        region, t = task.region, state["t"] + 1
+        region = task.region
+        t = state["t"] + 1
         with tf.GradientTape() as tape:
             tape.watch(state["w"])
             delta = self._delta(state["w"], task)
         gradient = tape.gradient(delta, state["w"], gradient)
-        moments, direction = adam(state, gradient, region.per_row(t))
+        moments, direction = adam(state, gradient, region.per_sample(t))
         rate = self.step_size
         if rate is None:
-            rate = _PACE * state["reach"] / region.size(region.movable(tf.ones_like(gradient)))
+            rate = _PACE * state["reach"] / region.magnitude(region.movable(tf.ones_like(gradient)))
             rate = tf.where(tf.math.is_finite(rate), rate, 0.0)
-        w = state["w"] - region.per_row(rate) * direction
+        w = state["w"] - region.per_sample(rate) * direction
         w = w if self.tanh else region.clip(w)
         delta = region.clip(self._delta(w, task))
         return {**moments, "t": t, "w": w, "delta": delta}
 
     def _delta(self, w: tf.Tensor, task: Task) -> tf.Tensor:
         """The perturbation that the variable `w` stands for; 0 for 0."""
-        low, high = task.region.limits.low, task.region.limits.high
+        low = task.region.arrays.low
+        high = task.region.arrays.high
         if not self.tanh or low is None:
             return tf.identity(w)
         boxed = tf.math.is_finite(high - low) & (low < high)
-        low, high = tf.where(boxed, low, -1.0), tf.where(boxed, high, 1.0)
+        low = tf.where(boxed, low, -1.0)
+        high = tf.where(boxed, high, 1.0)
         start = 0.999999 * (high + low) / (low - high)
         return tf.where(boxed, (high - low) / 2 * (tf.tanh(tf.atanh(start) + w) - start), w)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfadv.attacks.base import Attack, Seen, State, Task, split
+from tfadv.attacks.base import Attack, Feedback, State, Task, split
 from tfadv.threat.region import choose
 
 
@@ -18,8 +18,8 @@ class DeepFool(Attack):
     which that is least. In a targeted run the target is the only rival.
 
     Args:
-        steps: The most steps that a row takes.
-        candidates: How many of each row's highest classes count, its own among them.
+        steps: The most steps that a sample takes.
+        candidates: How many of each sample's highest classes count, its own among them.
         overshoot: The share by which the sum of the steps is lengthened, to cross the boundary.
     """
 
@@ -37,7 +37,7 @@ class DeepFool(Attack):
     def init(self, task: Task) -> State:
         if task.targeted:
             return {"delta": task.zeros()}
-        _, others = split(task.logits(task.region.limits.origin), task.label)
+        _, others = split(task.logits(task.region.origin), task.label)
         count = min(self.candidates, others.shape[1]) - 1
         return {"delta": task.zeros(), "rivals": tf.math.top_k(others, count).indices}
 
@@ -47,15 +47,19 @@ class DeepFool(Attack):
         leads = logits - split(logits, task.label)[0][:, None]
         return tf.reduce_sum(tf.one_hot(state["rivals"], logits.shape[1]) * leads[:, None], axis=2)
 
-    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
-        region, delta = task.region, state["delta"]
-        nearest, step = tf.fill(seen.step.shape, math.inf), task.zeros()
-        leads, gradients = (tf.unstack(each, axis=1) for each in (seen.objective, seen.gradient))
+    def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
+        region = task.region
+        delta = state["delta"]
+        nearest = tf.fill(feedback.step.shape, math.inf)
+        step = task.zeros()
+        leads, gradients = (
+            tf.unstack(each, axis=1) for each in (feedback.objective, feedback.gradient)
+        )
         for lead, gradient in zip(leads, gradients, strict=True):
             direction = region.steepest(region.unblocked(gradient, delta))
-            distance = tf.nn.relu(2 * seen.noise - lead) / region.dot(gradient, direction)
-            step = choose(distance < nearest, region.per_row(distance) * direction, step)
+            distance = tf.nn.relu(2 * feedback.noise - lead) / region.dot(gradient, direction)
+            step = choose(distance < nearest, region.per_sample(distance) * direction, step)
             nearest = tf.where(distance < nearest, distance, nearest)
         moved = region.clip(delta + (1 + self.overshoot) * step)
-        done = (seen.step + 1 >= self.steps) | tf.math.is_inf(nearest)
+        done = (feedback.step + 1 >= self.steps) | tf.math.is_inf(nearest)
         return {**state, "delta": moved}, done

@@ -1,7 +1,7 @@
 """Two attacks that shrink a radius while they succeed, and grow it while they fail.
 
-Their authors' steps assume data in [0, 1]. Here the first radius is the row's linearised distance
-to the boundary, and the step follows the radius, so the data may have any scale.
+Their authors' steps assume data in [0, 1]. Here the first radius is the sample's linearised
+distance to the boundary, and the step follows the radius, so the data may have any scale.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.attacks.schedules import cosine
 from tfadv.threat.region import length
 
@@ -28,7 +28,7 @@ class _Radial(Attack):
         self.require(0 < self.gamma < 1, "a gamma between 0 and 1")
 
     def init(self, task: Task) -> State:
-        zero = tf.zeros_like(task.region.limits.eps)
+        zero = tf.zeros_like(task.region.budget)
         return {"delta": task.zeros(), "radius": zero, "best": zero + math.inf}
 
 
@@ -40,7 +40,7 @@ class DDN(_Radial):
     1 - `gamma` after a success, and by 1 + `gamma` after a failure.
 
     Args:
-        steps: How many gradients a row takes.
+        steps: How many gradients a sample takes.
         gamma: The radius's rate of change.
         refine: For a tighter result, let that rate fall to 0.001, and in the second half climb
             the margin in place of the log-odds.
@@ -55,25 +55,27 @@ class DDN(_Radial):
         return {**super().init(task), "late": tf.zeros_like(task.label, tf.bool)}
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
-        return tf.where(state["late"], task.margin(logits), task.odds(logits))
+        return tf.where(state["late"], task.margin(logits), task.loss(logits))
 
-    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
-        region, delta = task.region, state["delta"]
-        gradient, best = region.unblocked(seen.gradient, delta), _best(state, seen, task)
-        gamma = cosine(self.gamma, 0.001 if self.refine else self.gamma, seen.step, self.steps)
-        radius = state["radius"] * tf.where(seen.fooled, 1 - gamma, 1 + gamma)
-        radius = tf.where(best < math.inf, radius, _outwards(state, seen, gradient, task))
+    def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
+        region = task.region
+        delta = state["delta"]
+        gradient = region.unblocked(feedback.gradient, delta)
+        best = _best(state, feedback, task)
+        gamma = cosine(self.gamma, 0.001 if self.refine else self.gamma, feedback.step, self.steps)
+        radius = state["radius"] * tf.where(feedback.fooled, 1 - gamma, 1 + gamma)
+        radius = tf.where(best < math.inf, radius, _outwards(state, feedback, gradient, task))
         first = radius if self.step_size is None else self.step_size + 0 * radius
-        stride = first * cosine(1, 0.01, seen.step, self.steps)
-        direction = region.unit(delta + region.per_row(stride) * region.unit(gradient))
-        moved = region.clip(region.per_row(radius) * direction)
-        late = (2 * seen.step >= self.steps) & self.refine
+        stride = first * cosine(1, 0.01, feedback.step, self.steps)
+        direction = region.unit(delta + region.per_sample(stride) * region.unit(gradient))
+        moved = region.clip(region.per_sample(radius) * direction)
+        late = (2 * feedback.step >= self.steps) & self.refine
         return {
             "delta": moved,
             "radius": radius,
             "best": best,
             "late": late,
-        }, seen.step + 1 >= self.steps
+        }, feedback.step + 1 >= self.steps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -84,7 +86,7 @@ class FMN(_Radial):
     a cosine from `gamma` to 0.001.
 
     Args:
-        steps: How many gradients a row takes.
+        steps: How many gradients a sample takes.
         gamma: The radius's first rate of change.
         step_size: The first step's Euclidean length, which falls to a hundredth of itself.
     """
@@ -94,21 +96,24 @@ class FMN(_Radial):
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         return task.margin(logits)
 
-    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
-        region, delta, was = task.region, state["delta"], state["radius"]
-        gradient, best = region.unblocked(seen.gradient, delta), _best(state, seen, task)
-        change = was * cosine(self.gamma, 0.001, seen.step, self.steps)
+    def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
+        region = task.region
+        delta = state["delta"]
+        was = state["radius"]
+        gradient = region.unblocked(feedback.gradient, delta)
+        best = _best(state, feedback, task)
+        change = was * cosine(self.gamma, 0.001, feedback.step, self.steps)
         if region.norm == "l0":
             change = tf.maximum(tf.floor(change), 1)
             start = was + tf.maximum(tf.floor(0.3 * was), 1)
         else:
-            start = _outwards(state, seen, gradient, task)
-        radius = tf.where(seen.fooled, tf.minimum(was - change, best), was + change)
+            start = _outwards(state, feedback, gradient, task)
+        radius = tf.where(feedback.fooled, tf.minimum(was - change, best), was + change)
         radius = tf.where(best < math.inf, radius, start)
         first = self._reach(radius, task) if self.step_size is None else self.step_size + 0 * radius
-        stride = region.per_row(first * cosine(1, 0.01, seen.step, self.steps))
+        stride = region.per_sample(first * cosine(1, 0.01, feedback.step, self.steps))
         moved = region.at_budget(radius).project(delta + stride * region.unit(gradient))
-        return {"delta": moved, "radius": radius, "best": best}, seen.step + 1 >= self.steps
+        return {"delta": moved, "radius": radius, "best": best}, feedback.step + 1 >= self.steps
 
     def _reach(self, radius: tf.Tensor, task: Task) -> tf.Tensor:
         """The first step's default length: about the farthest that the ball reaches."""
@@ -119,17 +124,18 @@ class FMN(_Radial):
         return radius * length(tf.sign(span)) if region.norm == "linf" else length(span) / 4
 
 
-def _best(state: State, seen: Seen, task: Task) -> tf.Tensor:
-    size = task.region.size(state["delta"])
-    return tf.where(seen.fooled, tf.minimum(size, state["best"]), state["best"])
+def _best(state: State, feedback: Feedback, task: Task) -> tf.Tensor:
+    size = task.region.magnitude(state["delta"])
+    return tf.where(feedback.fooled, tf.minimum(size, state["best"]), state["best"])
 
 
-def _outwards(state: State, seen: Seen, gradient: tf.Tensor, task: Task) -> tf.Tensor:
-    """The radius for a row that has not yet fallen: on to the linearised boundary."""
-    region, was = task.region, state["radius"]
+def _outwards(state: State, feedback: Feedback, gradient: tf.Tensor, task: Task) -> tf.Tensor:
+    """The radius for a sample that is not yet misclassified: on to the linearised boundary."""
+    region = task.region
+    was = state["radius"]
     slope = region.dot(gradient, region.steepest(gradient))
-    short = tf.nn.relu(2 * seen.noise - task.margin(seen.logits))
+    short = tf.nn.relu(2 * feedback.noise - task.margin(feedback.logits))
     # A flat spot puts that boundary absurdly far, so the radius at most doubles.
-    span = region.size(region.span())
+    span = region.magnitude(region.span())
     gap = tf.minimum(tf.math.divide_no_nan(short, slope), tf.where(was > 0, was, span / 20))
     return tf.minimum(tf.maximum(was + gap, 1.05 * was), 1e3 * span)

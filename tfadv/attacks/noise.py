@@ -6,7 +6,7 @@ from typing import ClassVar
 import tensorflow as tf
 
 from tfadv.attacks import parts
-from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.attacks.base import Attack, Feedback, State, Task
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,7 @@ class Noise(Attack):
     Under L0, `eps` values move by their whole range.
 
     Args:
-        restarts: How many draws a row gets while it still stands.
+        restarts: How many draws a sample gets until it is misclassified.
     """
 
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l0")
@@ -26,5 +26,5 @@ class Noise(Attack):
     def init(self, task: Task) -> State:
         return {"delta": task.region.project(parts.random_edge(task))}
 
-    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
-        return state, tf.ones_like(seen.fooled)
+    def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
+        return state, tf.ones_like(feedback.fooled)

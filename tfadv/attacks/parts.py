@@ -21,7 +21,7 @@ _PERLIN = 2**32  # Sets the noise's keys apart from those of the steps.
 
 
 def clean_start(task: Task) -> tf.Tensor:
-    """Start at the row itself."""
+    """Start at the sample itself."""
     return task.zeros()
 
 
@@ -31,7 +31,7 @@ def random_start(task: Task) -> tf.Tensor:
     if region.norm == "linf":
         return region.eps * (2 * random.uniform(task.keys, region.shape) - 1)
     radius = random.uniform(task.keys, (), draw=1) ** (1 / math.prod(region.shape))
-    return region.per_row(radius) * random_edge(task)
+    return region.per_sample(radius) * random_edge(task)
 
 
 def random_edge(task: Task) -> tf.Tensor:
@@ -39,7 +39,7 @@ def random_edge(task: Task) -> tf.Tensor:
     region = task.region
     direction = region.movable(random.normal(task.keys, region.shape))
     if region.norm == "l0":
-        chosen = largest(abs(direction), region.limits.eps)
+        chosen = largest(abs(direction), region.budget)
         return tf.where(chosen, tf.sign(direction) * region.span(), 0.0)
     return region.eps * region.steepest(direction)
 
@@ -47,14 +47,15 @@ def random_edge(task: Task) -> tf.Tensor:
 def perlin_start(beta: float = 0.2, sizes: tuple[int, int] = (1, 10)) -> Start:
     """Start at `beta` times Perlin noise, tinted with each channel's mean size.
 
-    Each row draws its texture size, the lattice cells across it, from `sizes` inclusive.
+    Each sample draws its texture size, the lattice cells across it, from `sizes` inclusive.
     """
 
     def start(task: Task) -> tf.Tensor:
-        grid, keys = Grid(task.region.shape), random.mix(task.keys, _PERLIN)
+        grid = Grid(task.region.shape)
+        keys = random.mix(task.keys, _PERLIN)
         cells = sizes[0] + tf.floor(random.uniform(task.keys, ()) * (sizes[1] - sizes[0] + 1))
         noise = fractal_noise(keys, grid.sides, cells, sizes[1]) if grid.sides else 0 * cells
-        x = grid.arrange(task.region.limits.origin)
+        x = grid.arrange(task.region.origin)
         tint = tf.reduce_mean(abs(x), range(1, len(grid.sides) + 1), keepdims=True)
         return grid.restore(beta * tint * noise[..., None]) / task.region.scale
 
@@ -75,7 +76,7 @@ def smoothing(size: int = 15) -> Callable[[Task, tf.Tensor], tf.Tensor]:
 
 def runner_up(task: Task) -> tf.Tensor:
     """Aim at the likeliest class other than the true one."""
-    _, others = split(task.logits(task.region.limits.origin), task.label)
+    _, others = split(task.logits(task.region.origin), task.label)
     return tf.argmax(others, axis=1, output_type=tf.int32)
 
 
@@ -84,19 +85,19 @@ def grad_cam_mask(threshold: float, fraction: float | None, layer: str | None) -
 
     def mask(task: Task, label: tf.Tensor) -> tf.Tensor:
         region = task.region
-        heat = grad_cam(task.network, region.encoding, region.limits.origin, label, layer)
+        heat = grad_cam(task.network, region.encoding, region.origin, label, layer)
         if fraction is not None:
             return top_share(task, heat, fraction)
         heat = _among_movable(task, heat)
-        highest = region.per_row(tf.reduce_max(flatten(heat), axis=1))
+        highest = region.per_sample(tf.reduce_max(flatten(heat), axis=1))
         return tf.cast(heat >= tf.minimum(threshold * highest, highest), tf.float32)
 
     return mask
 
 
 def first_gradient(task: Task, label: tf.Tensor) -> tf.Tensor:
-    """The gradient of `label`'s log-odds at the clean row."""
-    x = task.region.limits.origin
+    """The gradient of `label`'s log-odds at the clean sample."""
+    x = task.region.origin
     with tf.GradientTape() as tape:
         tape.watch(x)
         odds = log_odds(task.logits(x), label)
@@ -104,7 +105,7 @@ def first_gradient(task: Task, label: tf.Tensor) -> tf.Tensor:
 
 
 def top_share(task: Task, scores: tf.Tensor, fraction: Any) -> tf.Tensor:
-    """A mask of the `fraction` of each row's points that score highest; at least one."""
+    """A mask of the `fraction` of each sample's points that score highest; at least one."""
     count = tf.maximum(tf.round(fraction * float(math.prod(scores.shape[1:]))), 1)
     return tf.cast(largest(_among_movable(task, scores), count), tf.float32)
 

@@ -28,7 +28,8 @@ def gradient_noise(slopes: tf.Tensor, sides: Sequence[int], cells: tf.Tensor) ->
 
     `slopes` is (rows, *lattice, axes). The sum over a cell's corners is taken one axis at a time.
     """
-    grid, total = Grid(tuple(sides)), 0.0
+    grid = Grid(tuple(sides))
+    total = 0.0
     for tilted in range(len(sides)):
         field = slopes[..., tilted]
         for axis, side in enumerate(sides):

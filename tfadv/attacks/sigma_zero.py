@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.attacks.schedules import adam, cosine
 
 
@@ -34,29 +34,30 @@ class SigmaZero(Attack):
         )
 
     def init(self, task: Task) -> State:
-        threshold = tf.zeros_like(task.region.limits.eps) + self.threshold
+        threshold = tf.zeros_like(task.region.budget) + self.threshold
         return {**dict.fromkeys(("delta", "mean", "square"), task.zeros()), "threshold": threshold}
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         return task.margin(logits)
 
-    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
-        region, span = task.region, task.region.span()
+    def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
+        region = task.region
+        span = task.region.span()
         d = tf.math.divide_no_nan(state["delta"], span)
         count = 2 * self.sigma * d / (d**2 + self.sigma) ** 2 / math.prod(region.shape)
         # The margin is measured in the largest logit, so that the model's scale does not matter.
-        peak = tf.reduce_max(abs(seen.logits), axis=1)
-        pull = tf.where(seen.fooled, 0.0, tf.math.divide_no_nan(_TYPICAL_LOGIT, peak))
-        gradient = region.relative(count - region.per_row(pull) * seen.gradient * span)
+        peak = tf.reduce_max(abs(feedback.logits), axis=1)
+        pull = tf.where(feedback.fooled, 0.0, tf.math.divide_no_nan(_TYPICAL_LOGIT, peak))
+        gradient = region.relative(count - region.per_sample(pull) * feedback.gradient * span)
         moments, direction = adam(
-            state, gradient, region.per_row(tf.cast(seen.step + 1, "float32"))
+            state, gradient, region.per_sample(tf.cast(feedback.step + 1, "float32"))
         )
-        rate = cosine(1, 0.1, seen.step, self.steps)
-        delta = region.clip((d - region.per_row(rate) * direction) * span)
-        threshold = state["threshold"] + tf.where(seen.fooled, 0.01, -0.01) * rate
+        rate = cosine(1, 0.1, feedback.step, self.steps)
+        delta = region.clip((d - region.per_sample(rate) * direction) * span)
+        threshold = state["threshold"] + tf.where(feedback.fooled, 0.01, -0.01) * rate
         threshold = tf.clip_by_value(threshold, 0, 1)
-        delta = tf.where(abs(delta) < region.per_row(threshold) * span, 0.0, delta)
-        return {**moments, "delta": delta, "threshold": threshold}, seen.step + 1 >= self.steps
+        delta = tf.where(abs(delta) < region.per_sample(threshold) * span, 0.0, delta)
+        return {**moments, "delta": delta, "threshold": threshold}, feedback.step + 1 >= self.steps
 
 
 _TYPICAL_LOGIT = 10.0

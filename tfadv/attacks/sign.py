@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfadv.attacks import parts, transforms
-from tfadv.attacks.base import Attack, Seen, State, Task, log_odds
+from tfadv.attacks.base import Attack, Feedback, State, Task, log_odds
 from tfadv.threat.region import choose, flatten
 
 
@@ -46,7 +46,7 @@ class BIM(Attack):
     normalised gradient. Subclass it and return another `recipe` to compose a new attack.
 
     Args:
-        steps: The most gradients that a row takes.
+        steps: The most gradients that a sample takes.
         step_size: In the budget's units. The default is 2.5 budgets over `steps`, but no less
             than a quarter of the budget and no more than all of it.
     """
@@ -60,7 +60,8 @@ class BIM(Attack):
     def init(self, task: Task) -> State:
         recipe = self.recipe()
         label = task.label if task.targeted or recipe.aim is None else recipe.aim(task)
-        state, delta = {"label": label}, task.region.movable(recipe.start(task))
+        state = {"label": label}
+        delta = task.region.movable(recipe.start(task))
         if recipe.mask is not None:
             state["mask"] = recipe.mask(task, label)
             delta *= state["mask"]
@@ -85,29 +86,32 @@ class BIM(Attack):
         climbs = task.targeted or self.recipe().aim is not None
         return log_odds(logits, state["label"]) * (1 if climbs else -1)
 
-    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
+    def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
         copies = self.recipe().copies
-        done = seen.step + 1 >= self.steps * copies
-        if copies > 1:  # A row stays where it is until its last copy is summed.
-            summed = {**state, "sum": state["sum"] + seen.gradient}
+        done = feedback.step + 1 >= self.steps * copies
+        if copies > 1:  # A sample stays where it is until its last copy is summed.
+            summed = {**state, "sum": state["sum"] + feedback.gradient}
             moved = {**self._step(state, summed["sum"], task), "sum": task.zeros()}
-            last = (seen.step + 1) % copies == 0
+            last = (feedback.step + 1) % copies == 0
             return {name: choose(last, moved[name], summed[name]) for name in state}, done
-        moved = self._step(state, seen.gradient, task)
-        if "previous" in state:  # A row that is back where it was will only repeat itself.
+        moved = self._step(state, feedback.gradient, task)
+        if "previous" in state:  # A sample that is back where it was will only repeat itself.
             done |= tf.reduce_all(flatten(moved["delta"] == state["previous"]), axis=1)
             moved["previous"] = state["delta"]
         return moved, done
 
     def _step(self, state: State, gradient: tf.Tensor, task: Task) -> State:
-        region, recipe, state = task.region, self.recipe(), dict(state)
+        region = task.region
+        recipe = self.recipe()
+        state = dict(state)
         if recipe.process is not None:
             gradient = recipe.process(task, gradient)
         if recipe.momentum:
-            mean = region.per_row(tf.reduce_mean(abs(flatten(gradient)), axis=1))
+            mean = region.per_sample(tf.reduce_mean(abs(flatten(gradient)), axis=1))
             gradient = recipe.momentum * state["velocity"] + tf.math.divide_no_nan(gradient, mean)
             state["velocity"] = gradient
-        length, share = self.step_size, 1 / tf.cast(self.steps, tf.float32)
+        length = self.step_size
+        share = 1 / tf.cast(self.steps, tf.float32)
         if length is None:
             length = region.eps * (
                 share if self.transfers else tf.clip_by_value(2.5 * share, 0.25, 1)
@@ -129,7 +133,7 @@ class PGD(BIM):
     """Projected gradient descent (Madry et al. 2018): BIM from a random start.
 
     Args:
-        restarts: How many starts a row gets while it still stands.
+        restarts: How many starts a sample gets until it is misclassified.
     """
 
     steps: int = 20
@@ -143,7 +147,7 @@ class PGD(BIM):
 class GCBIM(BIM):
     """GC-BIM (Zhou, Zhang and Zhang 2023): BIM towards a class, inside that class's Grad-CAM mask.
 
-    With no target given, it aims at each row's runner-up.
+    With no target given, it aims at each sample's runner-up.
 
     Args:
         threshold: The mask is where the map reaches this share of its maximum.

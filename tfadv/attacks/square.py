@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfadv.attacks.base import Attack, Seen, State, Task
+from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.ops import random
 from tfadv.ops.spatial import Grid
 from tfadv.threat.region import choose, flatten, largest
@@ -23,9 +23,9 @@ class Square(Attack):
     scaled back to the budget. Under L0 it takes the place of values that were changed before.
 
     Args:
-        steps: The most points that a row tries.
-        share: The first window's share of the row. It halves nine times over the steps.
-        restarts: How many searches a row gets while it still stands.
+        steps: The most points that a sample tries.
+        share: The first window's share of the sample. It halves nine times over the steps.
+        restarts: How many searches a sample gets until it is misclassified.
     """
 
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l0")
@@ -41,42 +41,43 @@ class Square(Attack):
 
     def init(self, task: Task) -> State:
         """Start from stripes: a random sign for each place on the last long axis, and channel."""
-        grid, region = Grid(task.region.shape), task.region
+        grid = Grid(task.region.shape)
+        region = task.region
         shape = grid.arrange(task.zeros()).shape[1:]
         stripes = _signs(task.keys, shape[-2:], 0)
         stripes = tf.reshape(stripes, [-1] + [1] * (len(shape) - 2) + list(shape[-2:]))
         signs = region.movable(grid.restore(stripes * tf.ones(shape)))
         if region.norm == "l0":
-            signs *= self._some(task, task.keys, region.limits.eps)
+            signs *= self._some(task, task.keys, region.budget)
         delta = self._spend(signs, task)
         return {
             "delta": delta,
             "kept": signs,
             "tried": signs,
-            "best": 0 * region.limits.eps - math.inf,
+            "best": 0 * region.budget - math.inf,
         }
 
-    def update(self, state: State, seen: Seen, task: Task) -> tuple[State, tf.Tensor]:
-        margin, keys = task.margin(seen.logits), task.keys_at(seen.step)
+    def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
+        margin = task.margin(feedback.logits)
+        keys = task.keys_at(feedback.step)
         # A tie moves on too, which is the only way across a flat stretch.
         accepted = margin >= state["best"]
         kept = choose(accepted, state["tried"], state["kept"])
-        progress = tf.cast(seen.step, tf.float32) / tf.cast(self.steps, tf.float32)
+        progress = tf.cast(feedback.step, tf.float32) / tf.cast(self.steps, tf.float32)
         halvings = tf.reduce_sum(tf.cast(progress[:, None] >= _HALVINGS, tf.float32), axis=1)
         tried = task.region.movable(self._propose(kept, self.share / 2**halvings, keys, task))
         new = {"delta": self._spend(tried, task), "kept": kept, "tried": tried}
         new["best"] = tf.where(accepted, margin, state["best"])
-        return new, seen.step + 1 >= self.steps
+        return new, feedback.step + 1 >= self.steps
 
     def _propose(self, kept: tf.Tensor, share: tf.Tensor, keys: tf.Tensor, task: Task) -> tf.Tensor:
-        region, grid = task.region, Grid(task.region.shape)
+        region = task.region
+        grid = Grid(task.region.shape)
         if region.norm == "l0":
-            count = tf.maximum(tf.floor(share * region.limits.eps), 1)
+            count = tf.maximum(tf.floor(share * region.budget), 1)
             fresh = self._some(task, keys, count) * _signs(keys, region.shape, 1)
             lots = random.uniform(keys, region.shape, 2) * abs(kept) + 2 * abs(fresh)
-            return tf.where(
-                largest(lots, region.limits.eps), tf.where(fresh != 0, fresh, kept), 0.0
-            )
+            return tf.where(largest(lots, region.budget), tf.where(fresh != 0, fresh, kept), 0.0)
         if (
             len(region.shape) == 1 or not grid.sides
         ):  # A table's neighbouring columns are unrelated.
@@ -86,7 +87,7 @@ class Square(Attack):
             window, signs = self._square(grid, share, keys, task)
         if region.norm == "l2":
             # Add a step of about the usual size, and keep the mean square at 1.
-            moved = kept + tf.where(window, signs, 0.0) * region.per_row(
+            moved = kept + tf.where(window, signs, 0.0) * region.per_sample(
                 2 * random.uniform(keys, (), 3)
             )
             return region.unit(moved) * math.sqrt(math.prod(region.shape))
@@ -97,7 +98,8 @@ class Square(Attack):
         self, grid: Grid, share: tf.Tensor, keys: tf.Tensor, task: Task
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """A window at a random place, and a random sign for each channel."""
-        ones, inside = grid.arrange(tf.ones_like(task.zeros())), tf.constant(True)
+        ones = grid.arrange(tf.ones_like(task.zeros()))
+        inside = tf.constant(True)
         places = tf.unstack(random.uniform(keys, (len(grid.sides), 1)), axis=1)
         for axis, (side, place) in enumerate(zip(grid.sides, places, strict=True)):
             width = tf.maximum(tf.round(share[:, None] ** (1 / len(grid.sides)) * side), 1)

@@ -69,7 +69,7 @@ class DITIM(DIM, TIM):
 class PERTOM(DITIM):
     """PE&RTOM (Zhang and Li): DI-TIM from `x + beta · mean colour · Perlin noise`.
 
-    The start is projected, so the budget holds from the clean row.
+    The start is projected, so the budget holds from the clean sample.
     """
 
     beta: float = 0.2

@@ -1,7 +1,7 @@
 """Random changes of the model's input, under which a gradient generalises to other models.
 
-A transform takes the task, the points and a fresh key for each row. It works along a row's long
-axes, so on signals as on images.
+A transform takes the task, the points and a fresh key for each sample. It works along a sample's
+long axes, so on signals as on images.
 """
 
 import functools
@@ -24,11 +24,13 @@ _ONE_BEFORE = [(0, 0), (0, 0), (1, 0)]
 def resize_and_pad(probability: float = 0.5, growth: float = 330 / 299) -> Transform:
     """DIM's transform: with `probability`, enlarge, pad with mid-grey, and resize back.
 
-    The padded canvas is `growth` times the row. Both resizes take the nearest point.
+    The padded canvas is `growth` times the sample. Both resizes take the nearest point.
     """
 
     def transform(task: Task, x: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
-        grid, sources, inside = Grid(task.region.shape), [], tf.constant(True)
+        grid = Grid(task.region.shape)
+        sources = []
+        inside = tf.constant(True)
         chance, zoom, *shifts = tf.unstack(random.uniform(keys, (2 + len(grid.sides), 1)), axis=1)
         for axis, (side, shift) in enumerate(zip(grid.sides, shifts, strict=True)):
             canvas = max(round(side * growth), side + 1)
@@ -37,7 +39,7 @@ def resize_and_pad(probability: float = 0.5, growth: float = 330 / 299) -> Trans
             sources.append(grid.along(axis, _nearest(at, size, side)))
             inside &= grid.along(axis, (at >= 0) & (at < size))
         low, high = task.region.extent()
-        padded = warp(grid.arrange(x), sources, inside, grid.per_row((low + high) / 2))
+        padded = warp(grid.arrange(x), sources, inside, grid.per_sample((low + high) / 2))
         return choose(chance[:, 0] < probability, grid.restore(padded), x)
 
     return transform
@@ -51,7 +53,10 @@ def shuffle_and_rotate(blocks: int = 3, degrees: float = 24.0) -> Transform:
 
     def transform(task: Task, x: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         grid = Grid(task.region.shape)
-        block, offsets, lengths, corners = grid.zeros(keys), list[Any](), list[Any](), []
+        block = grid.zeros(keys)
+        offsets = list[Any]()
+        lengths = list[Any]()
+        corners = []
         for axis, side in enumerate(grid.sides):
             shares, turns = tf.unstack(
                 random.uniform(keys, (2, blocks**axis, blocks), axis), axis=1
@@ -62,11 +67,13 @@ def shuffle_and_rotate(blocks: int = 3, degrees: float = 24.0) -> Transform:
             # A block is read from behind those that draw an earlier turn.
             earlier = tf.cast(turns[..., None, :] < turns[..., None], tf.int32)
             corner = tf.reduce_sum(earlier * (edges[..., 1:] - edges[..., :-1])[..., None, :], -1)
-            offsets, lengths = [*offsets, offset], [*lengths, length]
+            offsets = [*offsets, offset]
+            lengths = [*lengths, length]
             corners.append(_look_up(corner, block))
         if len(grid.sides) == 2:
             angles = math.radians(degrees) * (2 * random.uniform(keys, (blocks**2,), 2) - 1)
-            cos, sin = _look_up(tf.cos(angles), block), _look_up(tf.sin(angles), block)
+            cos = _look_up(tf.cos(angles), block)
+            sin = _look_up(tf.sin(angles), block)
             middle = [(tf.cast(length, tf.float32) - 1) / 2 for length in lengths]
             u, v = (tf.cast(o, tf.float32) - m for o, m in zip(offsets, middle, strict=True))
             turned = middle[0] + cos * u - sin * v, middle[1] + sin * u + cos * v
@@ -88,14 +95,17 @@ def block_operations(blocks: int = 3) -> Transform:
 
     def transform(task: Task, x: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         grid = Grid(task.region.shape)
-        block, places, rank = grid.zeros(keys), [], len(grid.sides)
+        block = grid.zeros(keys)
+        places = []
+        rank = len(grid.sides)
         for axis, side in enumerate(grid.sides):
             cuts = tf.sort(1 + _below(random.uniform(keys, (1, blocks - 1), axis), side - 1))
             edges = tf.pad(tf.pad(cuts, [(0, 0), (0, 0), (0, 1)], "CONSTANT", side), _ONE_BEFORE)
             block, *place = _locate(grid, axis, tf.tile(edges, (1, blocks**axis, 1)), block)
             places.append(place)
         draws = tf.unstack(random.uniform(keys, (2, blocks**rank), rank), axis=1)
-        way, amount = _look_up(_below(draws[0], 2 * rank + 3), block), _look_up(draws[1], block)
+        way = _look_up(_below(draws[0], 2 * rank + 3), block)
+        amount = _look_up(draws[1], block)
         sources = []
         for axis, (offset, length) in enumerate(places):
             rolled = (offset + _below(amount, length)) % length
@@ -104,7 +114,7 @@ def block_operations(blocks: int = 3) -> Transform:
             sources.append(grid.along(axis, tf.range(grid.sides[axis])) - offset + new)
         moved = warp(grid.arrange(x), sources, tf.constant(True), 0.0)
         moved *= tf.where(way == 2 * rank + 1, amount, 1.0)[..., None]
-        low, high = map(grid.per_row, task.region.extent())
+        low, high = map(grid.per_sample, task.region.extent())
         noise = (2 * random.uniform(keys, moved.shape[1:], rank + 1) - 1) * (high - low) * 16 / 255
         noisy = tf.minimum(tf.maximum(moved + noise, low), high)
         return grid.restore(tf.where((way == 2 * rank + 2)[..., None], noisy, moved))
@@ -137,7 +147,8 @@ def _locate(
 
     `edges` is (rows, strips, blocks + 1), and `strip` numbers each point's block so far.
     """
-    at, count = grid.along(axis, tf.range(grid.sides[axis])), edges.shape[2] - 1
+    at = grid.along(axis, tf.range(grid.sides[axis]))
+    count = edges.shape[2] - 1
     block = strip * count + 0 * at
     for i in range(1, count):
         block += tf.cast(at >= _look_up(edges[..., i], strip), tf.int32)

@@ -16,9 +16,9 @@ from tfadv.classifier import ensemble
 from tfadv.classifier import metadata as card
 from tfadv.classifier.files import open_model
 from tfadv.classifier.gradcam import grad_cam
-from tfadv.classifier.pretrained.imagenet import ENTRIES, Named
+from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Named
 from tfadv.classifier.scalers import apply_scaler, check_scaler, is_scaler
-from tfadv.classifier.traced import Network, in_batches
+from tfadv.classifier.traced import TracedModel, in_batches
 from tfadv.data.dataset import Dataset
 from tfadv.data.labels import check_range
 from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
@@ -43,7 +43,7 @@ class Classifier:
         threshold: For a model of one output, the value above which it means class 1. The
             default is 0.5 for a probability and 0 for a raw score.
         bounds: The range of the data, used by threats that give none.
-        encoding: How a table's rows become the model's input. A file saved by
+        encoding: How a table's samples become the model's input. A file saved by
             `tfadv.models.save` brings its own.
         bfloat16: Search in reduced precision. Verdicts are still taken in float32.
 
@@ -66,17 +66,20 @@ class Classifier:
     ):
         if keras.backend.backend() != "tensorflow":
             raise InputError("Keras is on another backend; set KERAS_BACKEND=tensorflow.")
-        self._given, self._usual_shape = model, getattr(model, "_usual_shape", None)
+        self._given = model
+        self._usual_shape = getattr(model, "_usual_shape", None)
         self._settings = {"preprocess": preprocess, "classes": classes, "output": output}
         self._settings |= {"threshold": threshold, "bounds": bounds, "encoding": encoding}
         self._settings["bfloat16"] = bfloat16
         self.source = str(model) if isinstance(model, str | Path) else None
-        known = card.Card()
+        known = card.Metadata()
         if named := model if isinstance(model, Named) else Named.read(model):
-            self.source, model = str(named), named.load()
+            self.source = str(named)
+            model = named.load()
             if preprocess is None:
-                bounds, self._usual_shape = bounds or (0, 255), (299, 299, 3)
-            preprocess = ENTRIES[named.name].after(preprocess)
+                bounds = bounds or (0, 255)
+                self._usual_shape = (299, 299, 3)
+            preprocess = ARCHITECTURES[named.name].after(preprocess)
         elif usercode.is_reference(model):
             model = usercode.call(model)
         elif self.source is not None:
@@ -110,15 +113,15 @@ class Classifier:
         self.encoding: TableEncoding | None = setting("encoding", encoding, stored)
         names = setting("classes", classes, known.classes)
         self.classes = None if names is None else tuple(map(str, names))
-        self._networks: dict[Any, tuple[int, Network]] = {}
+        self._networks: dict[Any, tuple[int, TracedModel]] = {}
 
     def logits(self, x: ArrayLike) -> NDArray[np.float32]:
-        """True logits, a row for each row of `x`. One sigmoid output gives [0, z]."""
+        """True logits, a sample for each sample of `x`. One sigmoid output gives [0, z]."""
         network, features, _ = self._prepared(x)
         return network.numpy_logits(features, network.batch_size(len(features)))
 
     def predict(self, x: ArrayLike) -> NDArray[np.int64]:
-        """The class that the model itself gives each row."""
+        """The class that the model itself gives each sample."""
         network, features, _ = self._prepared(x)
         return network.predict(features, network.batch_size(len(features)))
 
@@ -128,8 +131,8 @@ class Classifier:
         """Grad-CAM maps from 0 to 1, in the shape of `x`.
 
         Args:
-            x: The rows.
-            label: The class to explain, for all rows or for each. The default is the prediction.
+            x: The samples.
+            label: The class to explain, for all samples or for each. The default is the prediction.
             layer: The Keras layer to read. The default is the last convolution's block.
         """
         network, features, encoding = self._prepared(x)
@@ -144,7 +147,7 @@ class Classifier:
 
     @property
     def input_shape(self) -> tuple[int | None, ...] | None:
-        """The shape of a row, where the model states it and no preprocessing comes first."""
+        """The shape of a sample, where the model states it and no preprocessing comes first."""
         inputs = self._inputs
         if self.preprocess is not None or len(inputs) != 1 or inputs[0].shape is None:
             return None
@@ -154,12 +157,12 @@ class Classifier:
     def column_names(self) -> list[str] | None:
         return None if self.encoding is None else [column.name for column in self.encoding.columns]
 
-    def card(self) -> card.Card:
+    def card(self) -> card.Metadata:
         encoding = self.encoding.to_dict() if self.encoding else None
-        return card.Card(self.classes, encoding, self.split, folder.plain(self.bounds))
+        return card.Metadata(self.classes, encoding, self.split, folder.plain(self.bounds))
 
     def made_up_rows(self, shape: Sequence[int] | None = None, dtype: Any = "float32") -> Any:
-        """Rows to trace the model on, where there is no data."""
+        """Samples to trace the model on, where there is no data."""
         rng = np.random.default_rng(0)
         if self.encoding is not None:
             return self.encoding.unscale(rng.random((8, len(self.encoding.features))))
@@ -177,8 +180,8 @@ class Classifier:
     def encoding_for(self, x: NDArray[Any]) -> Encoding:
         return self.encoding or ArrayEncoding.fitting(x, self.input_shape)
 
-    def network(self, encoding: Encoding, features: NDArray[np.floating]) -> Network:
-        """The model traced for such rows. It is traced again once its weights have changed."""
+    def network(self, encoding: Encoding, features: NDArray[np.floating]) -> TracedModel:
+        """The model traced for such samples. It is traced again once its weights have changed."""
         key = encoding, features.shape[1:]
         if key in self._networks:
             stamp, network = self._networks[key]
@@ -191,7 +194,7 @@ class Classifier:
             forward = ensemble.averaged(self.model, self.classes, encoding, probe)
         else:
             forward = lambda x: self.forward(encoding.layout(x))  # noqa: E731
-        network = Network(self.model, forward, probe, self.threshold)
+        network = TracedModel(self.model, forward, probe, self.threshold)
         if self.classes is not None and len(self.classes) != network.classes:
             raise InputError(
                 f"The model has {network.classes} classes, but {len(self.classes)} are named."
@@ -199,7 +202,7 @@ class Classifier:
         self._networks[key] = _checksum(network), network
         return network
 
-    def _prepared(self, x: ArrayLike) -> tuple[Network, NDArray[np.float32], Encoding]:
+    def _prepared(self, x: ArrayLike) -> tuple[TracedModel, NDArray[np.float32], Encoding]:
         rows = Dataset.of(x).x[:]
         encoding = self.encoding_for(rows)
         features = encoding.encode(rows).astype(np.float32)
@@ -247,11 +250,11 @@ def wrap(model: Any) -> Classifier:
 _remembered = functools.lru_cache(maxsize=2)(Classifier)
 
 
-def weights_hash(network: Network) -> str:
+def weights_hash(network: TracedModel) -> str:
     """The same for the same weights. A trace lists its variables in no fixed order, so sort."""
     digests = sorted(hashlib.sha256(weights).digest() for weights in network.weights())
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
-def _checksum(network: Network) -> int:
+def _checksum(network: TracedModel) -> int:
     return functools.reduce(lambda total, w: zlib.crc32(w, total), network.weights(), 0)

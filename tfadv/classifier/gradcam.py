@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfadv.classifier.traced import Network
+from tfadv.classifier.traced import TracedModel
 from tfadv.encoding import Encoding
 from tfadv.errors import MASKED, InputError, listed
 from tfadv.graph import kernels, program, rewrites
@@ -20,9 +20,13 @@ _NO_MAP = "Grad-CAM needs a convolution, and found none in the model."
 
 
 def grad_cam(
-    network: Network, encoding: Encoding, x: tf.Tensor, label: tf.Tensor, layer: str | None = None
+    network: TracedModel,
+    encoding: Encoding,
+    x: tf.Tensor,
+    label: tf.Tensor,
+    layer: str | None = None,
 ) -> tf.Tensor:
-    """The map for each row's `label`, stretched to the shape of `x`, with a maximum of 1.
+    """The map for each sample's `label`, stretched to the shape of `x`, with a maximum of 1.
 
     Where ReLU would give 0 the map is slightly negative, so that all points keep their rank. A
     map with nothing above 0 is shifted up to start at 0.
@@ -38,11 +42,12 @@ def grad_cam(
     )
     space = list(range(1, len(maps.shape) - 1))
     total = tf.reduce_sum(maps * tf.reduce_mean(gradient, space, keepdims=True), axis=-1)
-    low, high = tf.reduce_min(total, space, True), tf.reduce_max(total, space, True)
+    low = tf.reduce_min(total, space, True)
+    high = tf.reduce_max(total, space, True)
     shifted = tf.where(high > low, total - low, 1.0)
     heat = tf.where(high > 0, tf.nn.leaky_relu(total, 1e-6), shifted)
 
-    # The layout only moves values about, so its gradient carries the map back to the rows.
+    # The layout only moves values about, so its gradient carries the map back to the samples.
     with tf.GradientTape() as tape:
         tape.watch(x)
         laid_out = encoding.layout(x)
@@ -50,7 +55,7 @@ def grad_cam(
     return tf.math.divide_no_nan(heat, tf.reduce_max(heat, list(range(1, len(x.shape))), True))
 
 
-def _feature_maps(network: Network, x: tf.Tensor, layer: str | None) -> tuple[Any, Any, int]:
+def _feature_maps(network: TracedModel, x: tf.Tensor, layer: str | None) -> tuple[Any, Any, int]:
     """The logits, the feature maps on the way to them, and the maps' channel axis."""
     with tf.init_scope():  # Freezing reads the weights, which a trace cannot.
         programs = network.programs(x.shape[0]) if layer is None else None
@@ -61,16 +66,18 @@ def _feature_maps(network: Network, x: tf.Tensor, layer: str | None) -> tuple[An
     for node in order:
         convolves = node.op in ("conv", "depthwise", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
         if convolves and math.prod(node.shape[1:-1]) > 1:
-            maps, block = node, {node}
+            maps = node
+            block = {node}
         elif maps and node.op in rewrites.ELEMENTWISE and block.intersection(node.parents):
-            maps, block = node, block | {node}  # Normalisation, activation or a residual sum.
+            maps = node  # Normalisation, activation or a residual sum.
+            block = block | {node}
     if maps is None:
         raise InputError(_NO_MAP)
     values = kernels.values(root, x)
     return values[root], values[maps], -1
 
 
-def _from_layers(network: Network, x: tf.Tensor, name: str | None) -> tuple[Any, Any, int]:
+def _from_layers(network: TracedModel, x: tf.Tensor, name: str | None) -> tuple[Any, Any, int]:
     """The same from a Keras model's layers, for a named layer or a graph with control flow."""
     if not isinstance(network.model, keras.Model):
         if with_gradient(network.logits)(x)[1] is None:
@@ -79,7 +86,8 @@ def _from_layers(network: Network, x: tf.Tensor, name: str | None) -> tuple[Any,
     with _recorded(network.model) as calls:
         logits = network.logits(x)
     spatial = [(layer, out) for layer, out in calls if tf.is_tensor(out) and len(out.shape) > 2]
-    maps, first = None, False
+    maps = None
+    first = False
     for layer, out in spatial:
         first = getattr(layer, "data_format", None) == "channels_first" or (
             first and not hasattr(layer, "data_format")
@@ -102,7 +110,8 @@ def _recorded(model: keras.Model) -> Iterator[list[tuple[Any, Any]]]:
     calls: list[tuple[Any, Any]] = []
 
     def watch(layer: Any, stack: contextlib.ExitStack) -> None:
-        call, own = layer.call, vars(layer)
+        call = layer.call
+        own = vars(layer)
 
         def recording(*args: Any, **kwargs: Any) -> Any:
             calls.append((layer, output := call(*args, **kwargs)))

@@ -1,4 +1,4 @@
-"""What travels with a saved model: class names, its table's encoding and its training rows.
+"""What travels with a saved model: class names, its table's encoding and its training samples.
 
 The card is the member `tfadv.json` of the `.keras` archive. Keras ignores it, so the file stays
 an ordinary model. A SavedModel has it in `assets.extra`.
@@ -19,15 +19,16 @@ from tfadv.data.dataset import Dataset
 from tfadv.errors import InputError
 
 FORMAT = 1
-_MEMBER, _EXTRA = "tfadv.json", "assets.extra"
+_MEMBER = "tfadv.json"
+_EXTRA = "assets.extra"
 
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Which rows of one data set a model was trained on."""
+    """Which samples of one data set a model was trained on."""
 
     fingerprint: str
-    trained: str  # One bit a row, in base 64.
+    trained: str  # One bit a sample, in base 64.
 
     @classmethod
     def of(cls, data: Dataset, training_rows: NDArray[np.integer]) -> "Split":
@@ -36,14 +37,14 @@ class Split:
         return cls(data.fingerprint(), base64.b64encode(np.packbits(bits).tobytes()).decode())
 
     def training_rows(self, data: Dataset) -> NDArray[np.intp]:
-        """The rows of `data` that the model saw; none, if it was trained on another set."""
+        """The samples of `data` that the model saw; none, if it was trained on another set."""
         if data.fingerprint() != self.fingerprint:
             return np.array([], np.intp)
         return np.flatnonzero(np.unpackbits(np.frombuffer(base64.b64decode(self.trained), "u1")))
 
 
 @dataclasses.dataclass(frozen=True)
-class Card:
+class Metadata:
     """Facts about a model that its weights do not hold. Each may be unknown."""
 
     classes: tuple[str, ...] | None = None
@@ -55,7 +56,7 @@ class Card:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)})
 
 
-def write(model: Any, path: str | Path, card: Card) -> None:
+def write(model: Any, path: str | Path, card: Metadata) -> None:
     """Save a Keras model with its card, replacing `path` only once the file is whole."""
     path = Path(path)
     if path.suffix != ".keras":
@@ -68,21 +69,21 @@ def write(model: Any, path: str | Path, card: Card) -> None:
     os.replace(partial, path)
 
 
-def write_beside(saved_model: Path, card: Card) -> None:
+def write_beside(saved_model: Path, card: Metadata) -> None:
     (saved_model / _EXTRA).mkdir()
     (saved_model / _EXTRA / _MEMBER).write_text(card.text())
 
 
-def read(path: Path) -> Card:
+def read(path: Path) -> Metadata:
     """The card of a model file; an empty one, if it has none."""
     root = zipfile.Path(path) if path.suffix == ".keras" else path
     found = [member for member in (root / _MEMBER, root / _EXTRA / _MEMBER) if member.exists()]
     if not found:
-        return Card()
+        return Metadata()
     stored = json.loads(found[0].read_bytes())
     if stored["format"] > FORMAT:
         raise InputError(f"{path} was saved by a newer tfadv; upgrade to open it.")
-    return Card(
+    return Metadata(
         classes=stored["classes"] and tuple(stored["classes"]),
         encoding=stored["encoding"],
         split=stored["split"] and Split(**stored["split"]),

@@ -15,7 +15,7 @@ def is_scaler(preprocess: Any) -> bool:
 
 
 def apply_scaler(scaler: Any, x: Any) -> tf.Tensor:
-    """`scaler.transform` in float64, over the last axis or over whole rows."""
+    """`scaler.transform` in float64, over the last axis or over whole samples."""
     values = tf.reshape(tf.cast(x, tf.float64), [-1, scaler.n_features_in_])
     if hasattr(scaler, "min_"):
         values = values * scaler.scale_ + scaler.min_

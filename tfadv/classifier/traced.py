@@ -1,4 +1,4 @@
-"""A classifier traced for one shape of row: its verdicts, its true logits and their tuned copy."""
+"""A classifier traced for one shape of sample: its verdicts, its true logits and their tuned copy."""
 
 import contextlib
 import dataclasses
@@ -36,12 +36,12 @@ def full_precision() -> Iterator[None]:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Logits:
+class SearchModel:
     """One way to compute a batch's logits under a gradient tape.
 
     Attributes:
-        function: From `size` rows of features to their logits.
-        size: The rows in every batch.
+        function: From `size` samples of features to their logits.
+        size: The samples in every batch.
         xla: Whether to compile it with XLA, where XLA accepts it.
         noise: The share of the largest logit within which it may differ from the user's model.
         rewritten: Whether it is the checked, rewritten copy and not the model itself.
@@ -58,13 +58,15 @@ class Logits:
     kernels: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
 
-class Network:
-    """`forward`, the user's `model` with its preprocessing, traced for rows like `probe`."""
+class TracedModel:
+    """`forward`, the user's `model` with its preprocessing, traced for samples like `probe`."""
 
     def __init__(
         self, model: Any, forward: Function, probe: NDArray[np.float32], threshold: float | None
     ):
-        self.model, self.forward, self.probe = model, forward, probe
+        self.model = model
+        self.forward = forward
+        self.probe = probe
         self.shape = probe.shape[1:]
         with explained(f"The model cannot be traced on rows of shape {self.shape}"):
             self._outputs = tuning.trace(forward, (None, *self.shape))
@@ -106,7 +108,7 @@ class Network:
         self.tuned = functools.cache(self._tuned)
 
     def predict(self, features: NDArray[np.float32], size: int) -> NDArray[np.int64]:
-        """The untouched model's class for each row; -1 where it returns NaN.
+        """The untouched model's class for each sample; -1 where it returns NaN.
 
         With no activations to keep for a gradient, four small batches fit in one call.
         """
@@ -155,15 +157,15 @@ class Network:
         room = max(2**25 if on_gpu() else 2**19, self._weight_count // 4)
         if self._recurrent:  # It keeps its activations at every time step.
             room = min(room, (512 if on_gpu() else 64) * self._widest)
-        # Where no size fits, a few rows still share each operation's fixed cost.
+        # Where no size fits, a few samples still share each operation's fixed cost.
         few = 8 if self._widest <= 2**18 else 4 if self._widest <= 2**22 else 1
         sizes = [n for n in (64, 512, 4096) if n * self._widest <= room and n <= 2 * rows]
-        # A batch costs as much as some more rows would, and the last one is padded.
+        # A batch costs as much as some more samples would, and the last one is padded.
         fixed = max(32, 2**16 // self._widest)
         return min([few if rows >= 4 else 1, *sizes], key=lambda n: -(-rows // n) * (n + fixed))
 
     def smaller(self, size: int, rows: int, steps: int) -> int:
-        """The batch for a few rows of a larger job: their own size, if that repays compiling it."""
+        """The batch for a few samples of a larger job: their own size, if that repays compiling it."""
         own = self.batch_size(rows)
         saved = steps * (size - own) * self._weight_count  # 2**36 of these take about a second.
         return own if saved > 2**36 and not on_gpu() else size
@@ -174,33 +176,33 @@ class Network:
 
     @functools.cached_property
     def _widest(self) -> int:
-        """The most values that one row has in any layer."""
+        """The most values that one sample has in any layer."""
         shapes = [tensor.shape for op in self._graph.get_operations() for tensor in op.outputs]
         return max(s[1:].num_elements() or 1 for s in shapes if s.rank and s[0] is None)
 
-    def _plain(self, size: int) -> Logits:
+    def _plain(self, size: int) -> SearchModel:
         """The untouched model in float32."""
-        return Logits(self.logits, size, xla=on_gpu())
+        return SearchModel(self.logits, size, xla=on_gpu())
 
     @full_precision()
     def _programs(self, size: int) -> tuple[Node, Node] | None:
-        # The untouched model keeps every activation, so a large one is asked about few rows.
+        # The untouched model keeps every activation, so a large one is asked about few samples.
         few = min(size, 8, max(2**21 // self._widest, 1))
         return tuning.programs(self.logits, np.resize(self.probe, (size, *self.shape)), few)
 
-    def _tuned(self, size: int, bfloat16: bool) -> Logits:
+    def _tuned(self, size: int, bfloat16: bool) -> SearchModel:
         """The rewritten model where there is one; else the untouched one."""
         if (programs := self.programs(size)) is None:
             loops = self._recurrent and not on_gpu() and xla.suits_loop(self._graph)
-            return Logits(self.logits, size, xla=True) if loops else self.plain(size)
+            return SearchModel(self.logits, size, xla=True) if loops else self.plain(size)
         _, root = programs
         function = functools.partial(kernels.execute, root, bfloat16=bfloat16)
         # Wide matrix products leave XLA too little to fuse to repay its compiling. It has no fast
         # bfloat16 code for a CPU either; graph mode has oneDNN's.
         fuse = on_gpu() or self._weight_count < max(2**22, 2**11 * self._widest)
         compiled = on_gpu() or (fuse and xla.suits_copy(root) and not bfloat16)
-        noise = 2e-2 if bfloat16 else Logits.noise
-        return Logits(function, size, compiled, noise, rewritten=True, fuse=fuse)
+        noise = 2e-2 if bfloat16 else SearchModel.noise
+        return SearchModel(function, size, compiled, noise, rewritten=True, fuse=fuse)
 
     def _cut_head(self) -> Function | None:
         """The model up to its softmax or sigmoid, or None if it ends in neither."""
@@ -233,8 +235,9 @@ def on_gpu() -> bool:
 def in_batches(
     function: Callable[..., tf.Tensor], size: int, *arrays: NDArray[Any], pad: bool = True
 ) -> NDArray[Any]:
-    """Call `function` on batches of `size` rows. `pad` fills the last one up."""
-    total, outputs = len(arrays[0]), []
+    """Call `function` on batches of `size` samples. `pad` fills the last one up."""
+    total = len(arrays[0])
+    outputs = []
     for start in range(0, total, size):
         batch = [array[start : start + size] for array in arrays]
         if pad and len(batch[0]) < size:

@@ -242,7 +242,8 @@ def export(
         dtype: The type of the rows. The default is float32; a table is always float64.
     """
     classifier = _classifier(model, preprocess, classes, output, threshold)
-    method, threat = None, None
+    method = None
+    threat = None
     if attack is not None:
         method = tfadv.attacks.named(attack, **({} if steps is None else {"steps": steps}))
         threat = tfadv.Threat(norm or method.norms[0], eps, rules=rules)

@@ -16,7 +16,7 @@ _LARGEST_READ = 64 * 10**9
 
 
 @dataclasses.dataclass(frozen=True)
-class LazyRows:
+class LazySamples:
     """Rows that stay on disk. `read` takes rising row numbers, each once."""
 
     shape: tuple[int, ...]
@@ -42,7 +42,7 @@ class LazyRows:
         return np.asarray(self[:], dtype)
 
 
-Rows = NDArray[Any] | LazyRows
+Samples = NDArray[Any] | LazySamples
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Dataset:
         notes: What the reader cleaned or left out, one sentence each.
     """
 
-    x: Rows
+    x: Samples
     y: NDArray[np.int64] | None = None
     classes: tuple[str, ...] | None = None
     free_labels: bool = False
@@ -116,7 +116,7 @@ class Dataset:
             if hasattr(x, "as_numpy_iterator"):
                 x, *rest = _drain(x)
                 y = rest[0] if rest and y is None else y
-            if not isinstance(x, LazyRows):
+            if not isinstance(x, LazySamples):
                 x = np.asarray(x)
         if y is None:
             return cls(x=x, source=source)
@@ -190,10 +190,10 @@ def pixel_range(x: NDArray[Any]) -> tuple[int, int] | None:
         return None
     if x.max() <= 1:
         return 0, 1
-    return (0, 255) if x.max() <= 255 and (x.max() > 200 or is_whole(x)) else None
+    return (0, 255) if x.max() <= 255 and (x.max() > 200 or is_integer(x)) else None
 
 
-def is_whole(x: NDArray[Any]) -> bool:
+def is_integer(x: NDArray[Any]) -> bool:
     return np.array_equal(x, np.rint(x))
 
 

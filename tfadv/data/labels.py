@@ -78,7 +78,8 @@ def class_numbers(wanted: Sequence[str | int], classes: Sequence[str] | None) ->
 
 def check_range(y: NDArray[np.int64], count: int, what: str) -> None:
     """Refuse labels that a model of `count` classes cannot give."""
-    low, high = y.min(), y.max()
+    low = y.min()
+    high = y.max()
     if low < 0 or high >= count:
         hint = " They seem to count from 1; subtract 1." if low >= 1 and high == count else ""
         raise InputError(

@@ -15,12 +15,12 @@ from tfadv.utils.arrays import module_of
 
 @dataclasses.dataclass(frozen=True)
 class ArrayEncoding(Encoding):
-    """Rows that are their own features. Examples keep the rows' type and layout.
+    """Samples that are their own features. Examples keep the samples' type and layout.
 
     Attributes:
-        dtype: The rows' type. A complex number is two values, I and Q.
-        swap: Whether the model wants (2, N) where the rows are (N, 2), or the reverse.
-        shape: The model's shape for a row, where it differs by axes of size 1.
+        dtype: The samples' type. A complex number is two values, I and Q.
+        swap: Whether the model wants (2, N) where the samples are (N, 2), or the reverse.
+        shape: The model's shape for a sample, where it differs by axes of size 1.
     """
 
     dtype: np.dtype[Any]
@@ -29,13 +29,14 @@ class ArrayEncoding(Encoding):
 
     @classmethod
     def fitting(cls, rows: NDArray[Any], wanted: Sequence[int | None] | None) -> "ArrayEncoding":
-        """The encoding that arranges `rows` for a model whose rows have the shape `wanted`."""
+        """The encoding that arranges `rows` for a model whose samples have the shape `wanted`."""
         if rows.dtype.kind not in "fiuc":
             raise InputError(f"Expected an array of numbers, received the type {rows.dtype}.")
         given = rows.shape[1:] + ((2,) if rows.dtype.kind == "c" else ())
         if wanted is None or _fit(given, wanted):
             return cls(rows.dtype)
-        have, want = [n for n in given if n != 1], [n for n in wanted if n != 1]
+        have = [n for n in given if n != 1]
+        want = [n for n in wanted if n != 1]
         for swap in (False, True) if len(have) == 2 and 2 in have else (False,):
             if _fit(sizes := have[::-1] if swap else have, want):
                 rest = iter(sizes)
@@ -49,8 +50,9 @@ class ArrayEncoding(Encoding):
         return module_of(rows).asarray(self._real(rows), np.float64)
 
     def rows(self, values: NDArray[np.float64], original: NDArray[Any]) -> NDArray[Any]:
-        xp, start = module_of(values), self._real(original)
-        if self.limits():
+        xp = module_of(values)
+        start = self._real(original)
+        if self.integer_range():
             return xp.asarray(xp.around(values), self.dtype)
         stored = xp.asarray(values, start.dtype)
         # Step one float back towards the start wherever rounding went past the exact value.
@@ -69,7 +71,7 @@ class ArrayEncoding(Encoding):
     def per_value(self, setting: NDArray[Any]) -> NDArray[Any]:
         return setting[..., None] if self.dtype.kind == "c" else setting
 
-    def limits(self) -> tuple[float, float] | None:
+    def integer_range(self) -> tuple[float, float] | None:
         if self.dtype.kind not in "iu":
             return None
         return float(np.iinfo(self.dtype).min), float(np.iinfo(self.dtype).max)

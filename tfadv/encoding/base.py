@@ -9,19 +9,19 @@ from numpy.typing import NDArray
 
 
 class Encoding(abc.ABC):
-    """Rows → values → features → the model's input.
+    """Samples → values → features → the model's input.
 
-    *Values* are the rows' real numbers in float64. *Features* are values after a rising scaling
+    *Values* are the samples' real numbers in float64. *Features* are values after a rising scaling
     of each: budgets apply to them. The *layout* arranges features as the model wants them.
     """
 
     @abc.abstractmethod
     def values(self, rows: NDArray[Any]) -> NDArray[np.float64]:
-        """The rows' numbers, with nothing missing."""
+        """The samples' numbers, with nothing missing."""
 
     @abc.abstractmethod
     def rows(self, values: NDArray[np.float64], original: NDArray[Any]) -> NDArray[Any]:
-        """Changed values as rows like `original`. Rounding never lengthens the change."""
+        """Changed values as samples like `original`. Rounding never lengthens the change."""
 
     @abc.abstractmethod
     def layout(self, features: tf.Tensor) -> tf.Tensor:
@@ -38,13 +38,13 @@ class Encoding(abc.ABC):
         return self.scale(self.values(rows))
 
     def per_value(self, setting: NDArray[Any]) -> NDArray[Any]:
-        """A mask or bound written for the rows, shaped for their values."""
+        """A mask or bound written for the samples, shaped for their values."""
         return setting
 
     def movable(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
         """Which values an attack can change at all."""
         return np.array(True)
 
-    def limits(self) -> tuple[float, float] | None:
-        """The range of whole numbers that the rows' type holds; None for floats."""
+    def integer_range(self) -> tuple[float, float] | None:
+        """The range of whole numbers that the samples' type holds; None for floats."""
         return None

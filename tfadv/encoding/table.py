@@ -171,7 +171,8 @@ class TableEncoding(Encoding):
         return (values - self._each("centre")) / self._each("spread")
 
     def unscale(self, features: Any) -> Any:
-        knee, values = self._each("knee"), features * self._each("spread") + self._each("centre")
+        knee = self._each("knee")
+        values = features * self._each("spread") + self._each("centre")
         if not knee.any():
             return values
         return module_of(values).sinh(_where(knee > 0, values)) * knee + _where(knee == 0, values)
@@ -205,7 +206,8 @@ def _fit(column: Column, values: NDArray[np.float64], scaling: Scaling) -> Featu
     values = values[~np.isnan(values)]
     if not len(values):
         return Feature(column, fill=0.0)
-    fill, knee = float(np.median(values)), 0.0
+    fill = float(np.median(values))
+    knee = 0.0
     if scaling == "none":
         return Feature(column, fill)
     if scaling == "log" and values.any():

@@ -1,4 +1,4 @@
-"""Run `Auto`: several attacks on one shard, keeping each row's nearest example."""
+"""Run `Auto`: several attacks on one shard, keeping each sample's nearest example."""
 
 import dataclasses
 import time
@@ -10,43 +10,51 @@ from numpy.typing import NDArray
 
 from tfadv.attacks import PGD, Attack, Auto, Square
 from tfadv.diagnosis import MANY, Sign
-from tfadv.engine.runner import Job, Shard
+from tfadv.engine.runner import Runner, Shard
 from tfadv.errors import NoGradient
 from tfadv.result import Result
 from tfadv.threat.threat import Threat
 
 Index = NDArray[np.intp]
 
-_ROUNDS = 16  # How often one attack may return to a row, beside once for each budget.
+_ROUNDS = 16  # How often one attack may return to a sample, beside once for each budget.
 
 
-def worst_case(job: Job, shard: Shard, auto: Auto, threats: Sequence[Threat]) -> Result:
-    """Each row's nearest example. `threats` differ only in their rising budgets."""
-    began, suite = time.perf_counter(), _Suite(job, shard, threats)
-    best, targeted = suite.best, shard.target is not None
+def worst_case(job: Runner, shard: Shard, auto: Auto, threats: Sequence[Threat]) -> Result:
+    """Each sample's nearest example. `threats` differ only in their rising budgets."""
+    began = time.perf_counter()
+    suite = _Suite(job, shard, threats)
+    best = suite.best
+    targeted = shard.target is not None
     open_rows = ~best.success
-    flat = open_rows.copy()
+    zero_gradient = open_rows.copy()
     try:
         for attack in auto.stages(
             threats[0], job.network.classes, targeted=targeted, curve=suite.curve
         ):
-            flat &= suite.descend(attack, open_rows, shrink=0.97)
-        flat &= best.steps > 0
-        unbroken = suite.stand_at_any_budget(np.flatnonzero(~best.success & (best.steps > 0)))
+            zero_gradient &= suite.descend(attack, open_rows, shrink=0.97)
+        zero_gradient &= best.steps > 0
+        fails_unbounded = suite.stand_at_any_budget(
+            np.flatnonzero(~best.success & (best.steps > 0))
+        )
     except NoGradient:
-        unbroken = np.zeros_like(flat)
+        fails_unbounded = np.zeros_like(zero_gradient)
 
-    doubtful = flat | unbroken
-    suite.descend(Square(steps=min(auto.steps, auto.queries)), open_rows & ~doubtful, shrink=0.8)
+    suspect = zero_gradient | fails_unbounded
+    suite.descend(Square(steps=min(auto.steps, auto.queries)), open_rows & ~suspect, shrink=0.8)
     if np.sum(suite.found_by == "square") > MANY * open_rows.sum():
-        doubtful = open_rows
-    suite.descend(Square(steps=auto.queries), doubtful, shrink=0.5)
+        suspect = open_rows
+    suite.descend(Square(steps=auto.queries), suspect, shrink=0.5)
 
     beaten = suite.found_by == "square"
-    signs = flat * Sign.ZERO_GRADIENT | unbroken * Sign.UNBROKEN | beaten * Sign.GRADIENT_FREE
+    signs = (
+        zero_gradient * Sign.ZERO_GRADIENT
+        | fails_unbounded * Sign.FAILS_UNBOUNDED
+        | beaten * Sign.GRADIENT_FREE
+    )
     return dataclasses.replace(
         best,
-        masked=flat,
+        masked=zero_gradient,
         found_by=suite.found_by,
         signs=signs.astype(np.uint8),
         seconds=time.perf_counter() - began,
@@ -54,11 +62,12 @@ def worst_case(job: Job, shard: Shard, auto: Auto, threats: Sequence[Threat]) ->
 
 
 class _Suite:
-    def __init__(self, job: Job, shard: Shard, threats: Sequence[Threat]):
+    def __init__(self, job: Runner, shard: Shard, threats: Sequence[Threat]):
         clean = job.predict(shard.x) if shard.clean is None else shard.clean
         shard.check(clean)
         self.job = dataclasses.replace(job, early_stop=True)
-        self.shard, self.threat = dataclasses.replace(shard, clean=clean), threats[0]
+        self.shard = dataclasses.replace(shard, clean=clean)
+        self.threat = threats[0]
         self.best = Result.unattacked(shard.x, shard.y, shard.target, clean)
         self.found_by = np.full(len(clean), "", "U16")
         given = [np.broadcast_to(t.eps, len(clean)) for t in threats if t.eps is not None]
@@ -66,25 +75,28 @@ class _Suite:
         self.curve = len(given) != 1
 
     def descend(self, attack: Attack, among: NDArray[np.bool_], shrink: float) -> NDArray[np.bool_]:
-        """Attack rows at ever smaller budgets until they stand. False where a gradient was seen."""
-        flat, rows = np.ones_like(among), np.flatnonzero(among)
+        """Attack samples at ever smaller budgets until they stand. False where a gradient was seen."""
+        zero_gradient = np.ones_like(among)
+        rows = np.flatnonzero(among)
         for wins in range(1 if attack.minimises else _ROUNDS + len(self.budgets)):
             goals = self._goals(rows, shrink ** (1 + wins // 2))
-            rows, goals = rows[goals > 0], goals[goals > 0]
+            rows = rows[goals > 0]
+            goals = goals[goals > 0]
             if not len(rows):
                 break
             eps = None if attack.minimises and self.curve else goals
             part = self.job.attack(self.shard[rows], attack, self._threat(rows, eps=eps))
-            flat[rows] &= part.masked
+            zero_gradient[rows] &= part.masked
             steps = self.best.steps[rows] + part.steps
             nearer = part.success & (part.distance < self.best.nearest[rows])
             self.best.put(rows[nearer], part[nearer])
-            self.best.steps[rows], self.found_by[rows[nearer]] = steps, attack.name
+            self.best.steps[rows] = steps
+            self.found_by[rows[nearer]] = attack.name
             rows = rows[nearer]
-        return flat
+        return zero_gradient
 
     def stand_at_any_budget(self, rows: Index) -> NDArray[np.bool_]:
-        """The rows that gradients fail on even when each value may go anywhere."""
+        """The samples that gradients fail on even when each value may go anywhere."""
         standing = np.zeros(len(self.best), bool)
         if len(rows):
             free = self._threat(rows, norm="linf", eps=self._reach(rows), mask=None, rules=None)
@@ -93,10 +105,11 @@ class _Suite:
         return standing
 
     def _goals(self, rows: Index, shrink: float) -> NDArray[np.float64]:
-        """The budget to try each row at; 0 for none.
+        """The budget to try each sample at; 0 for none.
 
-        It is the largest that the row stands at, or for a curve `shrink` times the row's distance
-        if that is more. A row that stands there is taken to stand at every smaller budget.
+        It is the largest that the sample stands at, or for a curve `shrink` times the sample's
+        distance if that is more. A sample that stands there is taken to stand at every smaller
+        budget.
         """
         nearest = self.best.nearest[rows]
         goals = np.where(nearest < np.inf, nearest, 0) * shrink * self.curve
@@ -104,13 +117,14 @@ class _Suite:
             budgets = self.budgets[:, rows]
             goals = np.maximum(goals, np.where(budgets < nearest, budgets, 0).max(axis=0))
         elif len(rows):
-            reach, size = self._reach(rows), self.job.network.probe[0].size
+            reach = self._reach(rows)
+            size = self.job.network.probe[0].size
             huge = {"linf": reach, "l2": reach * np.sqrt(size), "l0": size}[self.threat.norm]
             goals = np.where(nearest < np.inf, goals, huge)
         return np.floor(goals) if self.threat.norm == "l0" else goals
 
     def _reach(self, rows: Index) -> NDArray[np.float64]:
-        """An L∞ budget that is as large as the row itself, or ten of the threat's units."""
+        """An L∞ budget that is as large as the sample itself, or ten of the threat's units."""
         if self.threat.scale is not None:
             return np.full(len(rows), 10.0)
         features = self.job.encoding.encode(self.shard.x[rows]).reshape(len(rows), -1)

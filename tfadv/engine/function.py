@@ -8,25 +8,25 @@ import numpy as np
 import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Method
-from tfadv.classifier.traced import Logits, Network
+from tfadv.classifier.traced import SearchModel, TracedModel
 from tfadv.encoding import Encoding
 from tfadv.engine.kernel import Batch, Kernel, Mode, Progress, settings
 from tfadv.engine.runner import check_pairing
 from tfadv.errors import InputError
-from tfadv.threat.constraints import Rows
+from tfadv.threat.constraints import Constraints
 from tfadv.threat.region import choose
 from tfadv.threat.threat import Threat
 
 
 @dataclasses.dataclass(frozen=True)
 class AttackFunction:
-    """From (x, y, seed) to adversarial x, inside a traced function, for any number of rows.
+    """From (x, y, seed) to adversarial x, inside a traced function, for any number of samples.
 
-    With `judged`, it keeps what `tfadv.run` keeps. Without, every row takes every step.
+    With `judged`, it keeps what `tfadv.run` keeps. Without, every sample takes every step.
     """
 
-    network: Network
-    logits: Logits
+    network: TracedModel
+    logits: SearchModel
     encoding: Encoding
     attack: Any
     threat: Threat
@@ -48,11 +48,12 @@ class AttackFunction:
         return mapped(attack, self.logits.size, x.dtype, x, y, index)
 
     def _batch(self, x: tf.Tensor, y: tf.Tensor, index: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        attack, threat = self.attack, self.threat
+        attack = self.attack
+        threat = self.threat
         early_stop = self.judged and not attack.transfers
         mode = Mode(threat.norm, False, early_stop, self.encoding, threat.rules)
         kernel = Kernel(self.network, dataclasses.replace(self.logits, fuse=False), attack, mode)
-        rows = Rows(x, threat, self.encoding)
+        rows = Constraints(x, threat, self.encoding)
         limits = tf.nest.map_structure(
             lambda a: a if a is None else tf.convert_to_tensor(a), rows.limits
         )
@@ -62,7 +63,8 @@ class AttackFunction:
             features = tf.cast(self.encoding.encode(examples), tf.float32)
             return tf.argmax(self.network.logits(features), 1, tf.int32) != y
 
-        keeps_best, restarts = early_stop or attack.minimises, getattr(attack, "restarts", 1)
+        keeps_best = early_stop or attack.minimises
+        restarts = getattr(attack, "restarts", 1)
         fallen = fools(x) if keeps_best else tf.zeros_like(y, tf.bool)
         for restart in range(restarts):
             identity = tf.stack([seed + 0 * index, index, restart + 0 * index], axis=1)
@@ -80,7 +82,7 @@ class AttackFunction:
 
 
 def mapped(function: Callable[..., tf.Tensor], size: int, dtype: Any, *arrays: tf.Tensor) -> Any:
-    """Apply a function of exactly `size` rows to any number of them."""
+    """Apply a function of exactly `size` samples to any number of them."""
     total = tf.shape(arrays[0])[0]
     rows = tf.reshape(tf.range(-(-total // size) * size) % tf.maximum(total, 1), (-1, size))
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfadv.attacks.base import Attack, Seen, State, Task
-from tfadv.classifier.traced import Logits, Network
+from tfadv.attacks.base import Attack, Feedback, State, Task
+from tfadv.classifier.traced import SearchModel, TracedModel
 from tfadv.encoding import Encoding
 from tfadv.errors import MASKED, NoGradient, explained
 from tfadv.ops import random
 from tfadv.rules import Rules
-from tfadv.threat.constraints import Limits
+from tfadv.threat.constraints import RegionArrays
 from tfadv.threat.region import Region, choose, flatten
 from tfadv.threat.threat import Norm
 from tfadv.utils.arrays import module_of
@@ -38,15 +38,15 @@ class Mode:
 
 
 class Batch(NamedTuple):
-    """What stays the same through a row's search."""
+    """What stays the same through a sample's search."""
 
-    limits: Limits
+    limits: RegionArrays
     label: Any
-    identity: Any  # (seed, row, restart)
+    identity: Any  # (seed, sample, restart)
 
 
 class Progress(NamedTuple):
-    """How far each row's search has come."""
+    """How far each sample's search has come."""
 
     state: State
     step: Any
@@ -55,11 +55,12 @@ class Progress(NamedTuple):
     score: Any
     found: Any  # Whether `best` fools the searched model by more than its rounding noise.
     peak: Any  # The largest logit seen, which scales that noise.
-    blind: Any  # Whether every gradient so far was zero.
+    zero_gradient: Any  # Whether every gradient so far was zero.
 
     @classmethod
     def fresh(cls, state: State) -> "Progress":
-        xp, delta = module_of(state["delta"]), state["delta"]
+        xp = module_of(state["delta"])
+        delta = state["delta"]
         rows = delta.shape[0]
         return cls(
             state=state,
@@ -69,19 +70,24 @@ class Progress(NamedTuple):
             score=xp.full(rows, -np.inf, np.float32),
             found=xp.zeros(rows, bool),
             peak=xp.zeros(rows, np.float32),
-            blind=xp.ones(rows, bool),
+            zero_gradient=xp.ones(rows, bool),
         )
 
 
 class Kernel:
     """One attack's compiled loop over one way of computing logits."""
 
-    def __init__(self, network: Network, logits: Logits, attack: Attack, mode: Mode):
-        self.network, self.logits, self.attack, self.mode = network, logits, attack, mode
+    def __init__(self, network: TracedModel, logits: SearchModel, attack: Attack, mode: Mode):
+        self.network = network
+        self.logits = logits
+        self.attack = attack
+        self.mode = mode
         self._traced: dict[tuple[str, bool], Any] = {}
 
     @classmethod
-    def of(cls, network: Network, logits: Logits, attack: Attack, mode: Mode, batch: Batch) -> Any:
+    def of(
+        cls, network: TracedModel, logits: SearchModel, attack: Attack, mode: Mode, batch: Batch
+    ) -> Any:
         """The kernel for this job, reused if an earlier one differed only in numbers."""
         blank = _with(attack, dict.fromkeys(settings(attack), 1))
         key = blank, mode, tuple(limit is None for limit in batch.limits)
@@ -134,11 +140,12 @@ class Kernel:
         live: Any,
         most: Any,
     ) -> tuple[Progress, tf.Tensor]:
-        """Take up to `most` steps, until at most `live` rows are unfinished.
+        """Take up to `most` steps, until at most `live` samples are unfinished.
 
-        Also returns each row's repaired point.
+        Also returns each sample's repaired point.
         """
-        attack, task = _with(self.attack, numbers), self._task(batch)
+        attack = _with(self.attack, numbers)
+        task = self._task(batch)
         step: Any = lambda progress: self._step(attack, task, progress)  # noqa: E731
         if not self.logits.xla:  # Inlined into a loop, pooling loses its fast gradient.
             step = tf.function(step, autograph=False, experimental_attributes={"_noinline": True})
@@ -153,7 +160,7 @@ class Kernel:
         return progress, self._fused(task.region.repair)(last)
 
     def _fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Work on large rows is compiled even where the model is not, since it is elementwise."""
+        """Work on large samples is compiled even where the model is not, since it is elementwise."""
         large = self.network.probe[0].size * self.logits.size >= 2**17
         if self.logits.xla or not (large and self.logits.fuse):
             return function
@@ -172,16 +179,18 @@ class Kernel:
         gradient = None if objective is None else _gradient(tape, objective, delta)
 
         def settle(old: Progress, delta: Any, logits: Any, objective: Any, gradient: Any) -> Any:
-            blind = tf.zeros_like(old.blind)
+            zero_gradient = tf.zeros_like(old.zero_gradient)
             if gradient is not None:
                 gradient = _usable(gradient, region)
-                blind = old.blind & tf.reduce_all(flatten(gradient) == 0, axis=1)
+                zero_gradient = old.zero_gradient & tf.reduce_all(flatten(gradient) == 0, axis=1)
             new, fooled, noise = self._record(attack, task, old, delta, logits)
             if attack.distorts:  # These logits say nothing of the point itself.
                 new = old
-            seen = Seen(old.step, logits, objective, gradient, fooled, noise)
+            seen = Feedback(old.step, logits, objective, gradient, fooled, noise)
             state, done = attack.update(old.state, seen, task)
-            new = new._replace(state=state, step=old.step + 1, done=new.done | done, blind=blind)
+            new = new._replace(
+                state=state, step=old.step + 1, done=new.done | done, zero_gradient=zero_gradient
+            )
             return _unless_done(old, new)
 
         new = self._fused(settle)(old, delta, logits, objective, gradient)
@@ -199,17 +208,21 @@ class Kernel:
         self, attack: Attack, task: Task, old: Progress, delta: tf.Tensor, logits: tf.Tensor
     ) -> tuple[Progress, tf.Tensor, tf.Tensor]:
         """Keep `delta` where it is the best so far. Also returns if it fools, and the noise."""
-        margin, eps = task.margin(logits), task.region.limits.eps
+        margin = task.margin(logits)
+        eps = task.region.budget
         peak = tf.maximum(old.peak, tf.reduce_max(abs(logits), axis=1))
         noise = self.logits.noise * peak + 1e-6 * self.network.squashed
         fooled = margin > noise + getattr(attack, "confidence", 0.0)
         if attack.minimises:
-            size = task.region.size(delta)
+            size = task.region.magnitude(delta)
             found = fooled & (size <= eps)
-            score, enough = tf.where(found, -size, -math.inf), found & tf.math.is_finite(eps)
+            score = tf.where(found, -size, -math.inf)
+            enough = found & tf.math.is_finite(eps)
         else:
             # A point within the noise of the boundary is kept for the user's model to judge.
-            found, enough, score = fooled, fooled, tf.where(margin >= -noise, margin, -math.inf)
+            found = fooled
+            enough = fooled
+            score = tf.where(margin >= -noise, margin, -math.inf)
         new = old._replace(
             done=old.done | enough if task.early_stop else old.done,
             best=choose(score > old.score, delta, old.best),
@@ -262,14 +275,14 @@ def _unless_done(old: Progress, new: Progress) -> Progress:
 
 
 def _usable(gradient: tf.Tensor, region: Region) -> tf.Tensor:
-    """One or k gradients a row, with 0 where they are NaN or the row may not change."""
+    """One or k gradients a sample, with 0 where they are NaN or the sample may not change."""
     if len(gradient.shape) > len(region.shape) + 1:
         return tf.stack([_usable(each, region) for each in tf.unstack(gradient, axis=1)], axis=1)
     return region.movable(tf.where(tf.math.is_nan(gradient), 0.0, gradient))
 
 
 def _gradient(tape: tf.GradientTape, objective: tf.Tensor, delta: tf.Tensor) -> tf.Tensor:
-    """The gradient of each row's objective; for k objectives, k backward passes of one forward."""
+    """The gradient of each sample's objective; for k objectives, k backward passes of one forward."""
 
     def backward(weights: tf.Tensor) -> tf.Tensor:
         with explained("Gradients are masked, as the model has none", kind=NoGradient):

@@ -1,4 +1,4 @@
-"""Attack rows, and let the user's own model judge every example."""
+"""Attack samples, and let the user's own model judge every example."""
 
 import concurrent.futures
 import dataclasses
@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfadv.attacks.base import Attack, Method
-from tfadv.classifier.traced import Logits, Network, full_precision, on_gpu
+from tfadv.classifier.traced import SearchModel, TracedModel, full_precision, on_gpu
 from tfadv.encoding import Encoding
 from tfadv.engine.kernel import Batch, Kernel, Mode, settings
 from tfadv.engine.scheduler import search, take
 from tfadv.errors import InputError
 from tfadv.result import Result
-from tfadv.threat.constraints import Rows
+from tfadv.threat.constraints import Constraints
 from tfadv.threat.threat import Threat
 
 Index = NDArray[np.intp]
@@ -33,7 +33,8 @@ def lanes() -> int:
 
 def check_pairing(attack: Method, threat: Threat) -> None:
     if threat.norm not in attack.norms:
-        name, norms = type(attack).__name__, " or ".join(attack.norms)
+        name = type(attack).__name__
+        norms = " or ".join(attack.norms)
         raise InputError(f"{name} works under {norms}, but the norm is {threat.norm}.")
     if threat.eps is None and not attack.minimises:
         raise InputError(f"{type(attack).__name__} needs a budget: Threat({threat.norm!r}, eps).")
@@ -41,7 +42,7 @@ def check_pairing(attack: Method, threat: Threat) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
-    """Rows that are in memory together. `index` numbers them, and keys their randomness."""
+    """Samples that are in memory together. `index` numbers them, and keys their randomness."""
 
     x: NDArray[Any]
     y: NDArray[np.int64]
@@ -59,10 +60,10 @@ class Shard:
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class Runner:
     """A model and the settings that hold for every shard, attack and budget of a run."""
 
-    network: Network
+    network: TracedModel
     encoding: Encoding
     size: int
     seed: int = 0
@@ -76,22 +77,24 @@ class Job:
         return self.network.predict(self.encoding.encode(x).astype(np.float32), self.size)
 
     def shard(self, x: NDArray[Any], y: Any, index: Index, target: Any) -> Shard:
-        """Rows with no labels are judged against the model's own predictions."""
+        """Samples with no labels are judged against the model's own predictions."""
         clean = self.predict(x) if y is None else None
         return Shard(x, y if clean is None else clean, index, target, clean)
 
     @full_precision()
     def attack(self, shard: Shard, attack: Attack, threat: Threat) -> Result:
         check_pairing(attack, threat)
-        rows, steps = -(-len(shard.x) // lanes()), getattr(attack, "steps", 1)
+        rows = -(-len(shard.x) // lanes())
+        steps = getattr(attack, "steps", 1)
         return self.network.fitted(
             self.network.smaller(self.size, rows, steps),
             lambda size: dataclasses.replace(self, size=size)._deal(shard, attack, threat),
         )
 
     def _deal(self, shard: Shard, attack: Attack, threat: Threat) -> Result:
-        """Deal the shard's rows out to the lanes, and put their results back in order."""
-        began, total = time.perf_counter(), len(shard.x)
+        """Deal the shard's samples out to the lanes, and put their results back in order."""
+        began = time.perf_counter()
+        total = len(shard.x)
         count = min(lanes(), -(-total // self.size))
         hands = [slice(lane, None, count) for lane in range(count)]
         cancelled = threading.Event()
@@ -102,7 +105,7 @@ class Job:
 
         with concurrent.futures.ThreadPoolExecutor(count) as pool:
             try:
-                ready = pool.map(lane, hands)  # They judge their clean rows meanwhile.
+                ready = pool.map(lane, hands)  # They judge their clean samples meanwhile.
                 logits = self.network.tuned(self.size, self.bfloat16)
                 first, *others = pool.map(lambda lane: lane.run(logits), ready)
             finally:
@@ -114,14 +117,18 @@ class Job:
 
 
 class _Lane:
-    """One thread's rows, from the clean verdict to the last restart."""
+    """One thread's samples, from the clean verdict to the last restart."""
 
     def __init__(
-        self, job: Job, shard: Shard, attack: Attack, threat: Threat, cancelled: threading.Event
+        self, job: Runner, shard: Shard, attack: Attack, threat: Threat, cancelled: threading.Event
     ):
-        self.job, self.shard, self.attack, self.cancelled = job, shard, attack, cancelled
-        self.rows = Rows(shard.x, threat, job.encoding)
-        targeted, early_stop = shard.target is not None, job.stops_early(attack)
+        self.job = job
+        self.shard = shard
+        self.attack = attack
+        self.cancelled = cancelled
+        self.rows = Constraints(shard.x, threat, job.encoding)
+        targeted = shard.target is not None
+        early_stop = job.stops_early(attack)
         self.mode = Mode(threat.norm, targeted, early_stop, job.encoding, threat.rules)
         clean = shard.clean
         if clean is None:
@@ -129,35 +136,38 @@ class _Lane:
         shard.check(clean)
         self.result = Result.unattacked(shard.x, shard.y, shard.target, clean)
 
-    def run(self, logits: Logits) -> Result:
+    def run(self, logits: SearchModel) -> Result:
         result = self.result
         skip_wrong = self.mode.early_stop or self.attack.minimises
         todo = np.flatnonzero(~result.success) if skip_wrong else np.arange(len(result))
-        blind = np.zeros(len(result), bool)
-        blind[todo] = True
+        zero_gradient = np.zeros(len(result), bool)
+        zero_gradient[todo] = True
         for restart in range(getattr(self.attack, "restarts", 1)):
-            rejected = self._try(todo, restart, logits, blind)
+            rejected = self._try(todo, restart, logits, zero_gradient)
             if logits is not (plain := self.job.network.plain(logits.size)):
-                self._try(rejected, restart, plain, blind)
+                self._try(rejected, restart, plain, zero_gradient)
             todo = todo[~result.success[todo]]
         limits = self.rows.limits
-        if limits.low is not None:  # A row with nothing to change has no gradient to hide.
-            blind &= (limits.low < limits.high).reshape(len(result), -1).any(axis=1)
-        result.masked[:] = (result.masked | blind) & ~result.success
+        if limits.low is not None:  # A sample with nothing to change has no gradient to hide.
+            zero_gradient &= (limits.low < limits.high).reshape(len(result), -1).any(axis=1)
+        result.masked[:] = (result.masked | zero_gradient) & ~result.success
         return result
 
-    def _try(self, todo: Index, restart: int, logits: Logits, blind: NDArray[np.bool_]) -> Index:
-        """Search, and judge. Returns the rows that fooled `logits` but not the user's model."""
+    def _try(
+        self, todo: Index, restart: int, logits: SearchModel, zero_gradient: NDArray[np.bool_]
+    ) -> Index:
+        """Search, and judge. Returns the samples that fooled `logits` but not the user's model."""
         if not len(todo):
             return todo
-        shard, result = self.shard, self.result
+        shard = self.shard
+        result = self.result
         label = (shard.y if shard.target is None else shard.target)[todo].astype(np.int32)
         identity = np.stack(np.broadcast_arrays(self.job.seed, shard.index[todo], restart), axis=1)
         batch = Batch(take(self.rows.limits, todo), label, identity)
         kernel = Kernel.of(self.job.network, logits, self.attack, self.mode, batch)
         progress, delta = search(kernel, settings(self.attack), batch, self.cancelled)
         result.steps[todo] += progress.step
-        blind[todo] &= progress.blind
+        zero_gradient[todo] &= progress.zero_gradient
 
         best_first = progress.found & (self.mode.early_stop or self.attack.minimises)
         delta[best_first] = progress.best[best_first]
@@ -170,12 +180,15 @@ class _Lane:
         """Record the user's model's verdict on the examples, exactly as they will be saved."""
         if not len(which):
             return
-        result, job = self.result, self.job
+        result = self.result
+        job = self.job
         examples = self.rows.examples(which, delta)
         features = job.encoding.encode(examples)
         prediction = job.network.predict(features.astype(np.float32), job.size)
         success = result.fooled(prediction, which)
-        result.masked[which] |= prediction < 0  # A NaN is no verdict, so the row stays as it was.
+        result.masked[which] |= (
+            prediction < 0
+        )  # A NaN is no verdict, so the sample stays as it was.
         distance = self.rows.distance(which, features)
         keep = (prediction >= 0) & (success | keep_failures)
         keep &= self.rows.valid(which, examples, distance)

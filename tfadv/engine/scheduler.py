@@ -1,4 +1,4 @@
-"""Keep a kernel's batch full: finished rows leave it, and waiting rows take their places."""
+"""Keep a kernel's batch full: finished samples leave it, and waiting samples take their places."""
 
 import threading
 import time
@@ -24,22 +24,26 @@ def _copy(target: Any, to: NDArray[np.intp], source: Any, rows: NDArray[np.intp]
 def search(
     kernel: Kernel, numbers: dict[str, Any], batch: Batch, cancelled: threading.Event
 ) -> tuple[Progress, NDArray[np.float32]]:
-    """Run every row of `batch` to its end. Returns the progress and the last perturbations."""
-    size, total = kernel.logits.size, len(batch.label)
+    """Run every sample of `batch` to its end. Returns the progress and the last perturbations."""
+    size = kernel.logits.size
+    total = len(batch.label)
     starts = [
         kernel("start", numbers, take(batch, np.arange(first, first + size) % total))
         for first in range(0, total, size)
     ]
     state = tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:total], *starts)
-    progress, last = Progress.fresh(state), np.zeros_like(state["delta"])
+    progress = Progress.fresh(state)
+    last = np.zeros_like(state["delta"])
 
-    rows, admitted = np.arange(size) % total, min(size, total)  # The row in each slot.
+    rows = np.arange(size) % total  # The sample in each slot.
+    admitted = min(size, total)
     fixed, slots = take((batch, progress), rows)
-    slots.done[admitted:], most = True, 20
+    slots.done[admitted:] = True
+    most = 20
     while (busy := ~slots.done).any():
         if cancelled.is_set():
             raise KeyboardInterrupt
-        # While rows wait, come back for them once a quarter of the batch is idle.
+        # While samples wait, come back for them once a quarter of the batch is idle.
         live = np.int32(size * 3 // 4 if admitted < total else 0)
         began = time.perf_counter()
         slots, points = kernel("advance", numbers, fixed, slots, live, np.int32(most))
@@ -48,7 +52,8 @@ def search(
         free = np.flatnonzero(busy & slots.done)
         _copy((progress[1:], last), rows[free], (slots[1:], points), free)
         new = np.arange(admitted, min(admitted + len(free), total))
-        free, admitted = free[: len(new)], admitted + len(new)
+        free = free[: len(new)]
+        admitted = admitted + len(new)
         rows[free] = new
         _copy((fixed, slots), free, (batch, progress), new)
     return progress, last

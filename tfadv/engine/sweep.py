@@ -8,17 +8,19 @@ import numpy as np
 
 from tfadv.attacks import Auto
 from tfadv.engine.auto import worst_case
-from tfadv.engine.runner import Job, Shard
+from tfadv.engine.runner import Runner, Shard
 from tfadv.result import Result
 from tfadv.threat.threat import Threat
 
 
-def at_budgets(job: Job, shard: Shard, attack: Any, threats: Sequence[Threat]) -> Iterator[Result]:
+def at_budgets(
+    job: Runner, shard: Shard, attack: Any, threats: Sequence[Threat]
+) -> Iterator[Result]:
     """A result for each threat, in order of rising budget.
 
-    An example within one budget is within the next, so only rows that still stand go on. A
+    An example within one budget is within the next, so only samples that still stand go on. A
     minimum-norm attack runs once, and each budget keeps the examples that fit it. Without
-    early stopping, every row spends each budget anew.
+    early stopping, every sample spends each budget anew.
     """
     found = None
     if isinstance(attack, Auto):

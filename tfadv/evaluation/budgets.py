@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tfadv import radio
 from tfadv.api.run import check_budget
-from tfadv.data.dataset import Dataset, is_whole, pixel_range
+from tfadv.data.dataset import Dataset, is_integer, pixel_range
 from tfadv.data.labels import positions
 from tfadv.encoding import Encoding
 from tfadv.errors import InputError
@@ -21,7 +21,7 @@ _GREY_LEVELS = (1, 2, 4, 8, 16)
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class Budgets:
     """A threat with no budget, and the rising budgets to try it at.
 
     Attributes:
@@ -57,7 +57,7 @@ def plan(
     given: Mapping[str, Sequence[Any]],
     columns: Mapping[str, Sequence[str]],
     notes: list[str],
-) -> Plan:
+) -> Budgets:
     """Complete `threat` for the data. `given` has the user's budgets under eps, psr and pnr."""
     given = {unit: values for unit, values in given.items() if len(values)}
     if len(given) > 1:
@@ -65,16 +65,19 @@ def plan(
     sample = data.sample()
     values = encoding.values(sample)
     if data.columns is not None:
-        threat, unit, size = _for_table(data, encoding, threat, columns), "scale", 1.0
+        threat = _for_table(data, encoding, threat, columns)
+        unit = "scale"
+        size = 1.0
     elif any(columns.values()):
         raise InputError(f"Columns can be named for a table only, and {data.source} is none.")
     else:
-        unit, size = "data", float(np.std(values[np.isfinite(values)])) or 1.0
+        unit = "data"
+        size = float(np.std(values[np.isfinite(values)])) or 1.0
     pixels = None if data.columns else pixel_range(sample)
     if pixels and threat.bounds is None:
         threat = dataclasses.replace(threat, bounds=pixels)
         notes.append(f"The rows look like images, so examples stay within {pixels}; see --bounds.")
-    if pixels == (0, 255) and is_whole(sample):
+    if pixels == (0, 255) and is_integer(sample):
         threat = dataclasses.replace(threat, integer=True)
 
     if given.keys() & {"psr", "pnr"}:
@@ -84,7 +87,7 @@ def plan(
         if not radio.is_frames(sample) or (unit == "pnr" and data.snr is None):
             need = "I/Q frames" + " with their SNRs" * (unit == "pnr")
             raise InputError(f"A budget in dB needs {need}, which {data.source} does not hold.")
-        return Plan(threat, tuple(sorted(set(map(float, levels)))), unit)
+        return Budgets(threat, tuple(sorted(set(map(float, levels)))), unit)
     if given:
         budgets = sorted({float(Threat(threat.norm, eps).eps) for eps in given["eps"]})
     else:
@@ -100,7 +103,7 @@ def plan(
         if unit == "scale" and threat.norm != "l0"
         else None
     )
-    return Plan(threat, tuple(budgets), unit, own_units)
+    return Budgets(threat, tuple(budgets), unit, own_units)
 
 
 def _sweep(
@@ -119,16 +122,18 @@ def _sweep(
         )
         return counts
     if pixels:
-        budgets, why = [n * pixels[1] / 255 for n in _GREY_LEVELS], "1 to 16 grey levels"
+        budgets = [n * pixels[1] / 255 for n in _GREY_LEVELS]
+        why = "1 to 16 grey levels"
     else:
         budgets = [float(f"{share * size:.2g}") for share in _SHARES]
         whose = "each column's standard deviation" if table else "the data's standard deviation"
         why = f"0.3% to 30% of {whose}" + f" ({size:.3g})" * (not table)
-        if encoding.limits():
+        if encoding.integer_range():
             budgets = sorted({float(math.ceil(eps)) for eps in budgets})
     if threat.norm == "l2":
         root = math.sqrt(width)
-        budgets, why = [float(f"{eps * root:.2g}") for eps in budgets], f"{why}, as an RMS change"
+        budgets = [float(f"{eps * root:.2g}") for eps in budgets]
+        why = f"{why}, as an RMS change"
     notes.append(f"Picked the budgets {', '.join(f'{eps:.3g}' for eps in budgets)}: {why}.")
     return budgets
 

@@ -74,9 +74,12 @@ def spread(client: Any, work: Any, pieces: Iterable[tuple[T, Any]]) -> Iterator[
         "The model cannot be sent to a worker", "Give it as a file or file.py:function."
     ):
         # As a task and not as scattered data, it outlives any worker.
-        key, pickled = uuid.uuid4().hex, cloudpickle.dumps(work)
+        key = uuid.uuid4().hex
+        pickled = cloudpickle.dumps(work)
         shared = _submit(client, bytes, pickled, key=f"tfadv-work-{key}")
-    pieces, tags, running = iter(pieces), dict[str, T](), distributed.as_completed(loop=client.loop)
+    pieces = iter(pieces)
+    tags = dict[str, T]()
+    running = distributed.as_completed(loop=client.loop)
     while True:
         room = 2 * max(len(client.nthreads()), 1) - len(tags)
         for tag, piece in itertools.islice(pieces, max(room, 0)):

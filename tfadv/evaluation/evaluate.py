@@ -20,9 +20,9 @@ from tfadv.data import Dataset, select
 from tfadv.engine.runner import check_pairing
 from tfadv.errors import InputError
 from tfadv.evaluation import budgets, cluster, subject, summary
-from tfadv.evaluation.series import Context, Series
+from tfadv.evaluation.series import Context, Entry
 from tfadv.evaluation.store import FolderStore, Store
-from tfadv.evaluation.worker import Piece, Work
+from tfadv.evaluation.worker import Piece, Worker
 from tfadv.result import Verdicts
 from tfadv.storage import folder
 from tfadv.threat.threat import Norm, Threat
@@ -134,15 +134,17 @@ def evaluate(
     columns = {"freeze": _several(freeze), "integer": _several(integer)}
     plan = budgets.plan(dataset, job.encoding, threat, given, columns, notes)
     aim, safe = (subject.class_number(c, dataset, job.network.classes) for c in (target, benign))
-    others, sample = tuple(map(wrap, _several(transfer))), dataset.take(index[:8])
-    work = Work(classifier, others, sample, job.encoding, chosen, aim, seed, job.size)
+    others = tuple(map(wrap, _several(transfer)))
+    sample = dataset.take(index[:8])
+    work = Worker(classifier, others, sample, job.encoding, chosen, aim, seed, job.size)
     names = [other.source or f"model {k + 1}" for k, other in enumerate(others)]
 
     settings: dict[str, Any] = {"bounds": plan.threat.bounds, "target": aim, "benign": safe}
     settings |= {"label": label, **columns, **conditions, "batch_size": job.size}
     settings |= {"bfloat16": job.bfloat16, "transfer": names, "threshold": classifier.threshold}
     settings["rules"] = threat.rules and threat.rules.source
-    parts, series = shards(dataset.x, index, shard_rows), list(Series.all_of(chosen, plan))
+    parts = shards(dataset.x, index, shard_rows)
+    series = list(Entry.all_of(chosen, plan))
     store = Store()
     if out is not None:
         identity = _identity(work, plan, parts) | settings | {"command": command}
@@ -158,7 +160,8 @@ def evaluate(
             scratch = stack.enter_context(folder.staged(out, overwrite))
             context = dataclasses.replace(context, folder=scratch)
         verdicts, entries = zip(*(each.finish(context) for each in series), strict=True)
-        clean, flagged = verdicts[0], summary.warnings(job.network, verdicts)
+        clean = verdicts[0]
+        flagged = summary.warnings(job.network, verdicts)
         for result, entry in list(zip(verdicts, entries, strict=True))[:: len(plan.budgets)]:
             entry["curve"] = summary.curve(context, result) if len(plan.budgets) > 1 else None
         results = {
@@ -216,13 +219,14 @@ def _versions() -> dict[str, str]:
     return {"tfadv": tfadv.__version__} | libraries
 
 
-def _identity(work: Work, plan: budgets.Plan, parts: list[NDArray[np.intp]]) -> dict[str, Any]:
+def _identity(work: Worker, plan: budgets.Budgets, parts: list[NDArray[np.intp]]) -> dict[str, Any]:
     """What a shard's verdicts depend on, beside its own rows and the settings."""
 
     def digest(*values: Any) -> str:
         return hashlib.sha256(repr(folder.plain(values)).encode()).hexdigest()
 
-    network, threat = work.job.network, plan.threat
+    network = work.job.network
+    threat = plan.threat
     # Other preprocessing, or another head, shows in the logits of fixed rows.
     logits = network.numpy_logits(network.probe, work.size) if not network.random else np.zeros(1)
     return {
@@ -238,15 +242,19 @@ def _identity(work: Work, plan: budgets.Plan, parts: list[NDArray[np.intp]]) -> 
 
 def _attack_all(
     context: Context,
-    work: Work,
+    work: Worker,
     workers: int | None,
     scheduler: str | None,
     progress: Callable[[int, int], None],
 ) -> str:
     """Read each shard once, and attack it unless it is finished. Returns the data's hash."""
-    data, store, count = context.data, context.store, len(work.attacks) * len(context.plan.budgets)
+    data = context.data
+    store = context.store
+    count = len(work.attacks) * len(context.plan.budgets)
     measured = select(data, context.rows, limit=_MEASURED_FRAMES, seed=work.seed)
-    rows_hash, labels_hash, done = hashlib.sha256(), hashlib.sha256(), 0
+    rows_hash = hashlib.sha256()
+    labels_hash = hashlib.sha256()
+    done = 0
 
     def advance(rows: int) -> None:
         nonlocal done

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfadv import metrics, radio
 from tfadv.data import Dataset, write_images, write_table
-from tfadv.evaluation.budgets import Plan
+from tfadv.evaluation.budgets import Budgets
 from tfadv.evaluation.store import Store
 from tfadv.evaluation.worker import Arrays
 from tfadv.result import Verdicts
@@ -25,7 +25,7 @@ class Context:
 
     data: Dataset
     shards: list[NDArray[np.intp]]
-    plan: Plan
+    plan: Budgets
     store: Store
     folder: Path | None
     benign: int | None
@@ -40,14 +40,14 @@ class Context:
 
 
 @dataclasses.dataclass(frozen=True)
-class Series:
+class Entry:
     number: int
     attack: Any
     eps: float
     name: str  # The stem of its files.
 
     @classmethod
-    def all_of(cls, attacks: Sequence[Any], plan: Plan) -> Iterator["Series"]:
+    def all_of(cls, attacks: Sequence[Any], plan: Budgets) -> Iterator["Entry"]:
         uses = collections.Counter[str]()
         unit = plan.unit if plan.unit in ("psr", "pnr") else ""
         for number, (attack, eps) in enumerate((a, e) for a in attacks for e in plan.budgets):
@@ -73,7 +73,9 @@ class Series:
     def _save(self, context: Context) -> Arrays:
         """Write the examples a shard at a time. Returns the other arrays."""
         assert context.folder is not None
-        data, rows, parts = context.data, context.rows, list[Arrays]()
+        data = context.data
+        rows = context.rows
+        parts = list[Arrays]()
         path = context.folder / "examples" / f"{self.name}.npz"
         with contextlib.closing(ExampleFile(path, len(rows))) as file:
             for number, own in enumerate(context.shards):
@@ -85,14 +87,16 @@ class Series:
                     write_table(path.with_suffix(suffix), table, append=bool(number))
                 if data.files is not None:
                     write_images(path.with_suffix(""), data.files[own], x)
-            arrays, snr = _joined(parts), None if data.snr is None else data.snr[rows]
+            arrays = _joined(parts)
+            snr = None if data.snr is None else data.snr[rows]
             rate = None if snr is None else data.samples_per_symbol
             about = {"row": rows, "classes": data.classes, "snr": snr, "samples_per_symbol": rate}
             file.finish({**_verdicts(arrays).arrays(), **about})
         return arrays
 
     def _entry(self, context: Context, result: Verdicts) -> dict[str, Any]:
-        data, fell = context.data, result.attacked & result.success
+        data = context.data
+        fell = result.attacked & result.success
         by_class = metrics.by_group(result, result.y)
         entry = {
             "attack": self.attack.name,

@@ -57,7 +57,9 @@ class FolderStore(Store):
 
     def __init__(self, out: Path, identity: dict[str, Any], overwrite: bool):
         super().__init__()
-        self.out, self.folder, self.identity = out, out / UNFINISHED, identity
+        self.out = out
+        self.folder = out / UNFINISHED
+        self.identity = identity
         self.overwrite = overwrite
         if not (self.folder / IDENTITY).exists():
             return

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from tfadv import diagnosis, metrics
-from tfadv.classifier.traced import Network
+from tfadv.classifier.traced import TracedModel
 from tfadv.errors import NoGradient
-from tfadv.evaluation.series import Context, Series
+from tfadv.evaluation.series import Context, Entry
 from tfadv.result import Verdicts
 
 _SHOWN = 3
 
 
-def warnings(network: Network, verdicts: Sequence[Verdicts]) -> list[str]:
+def warnings(network: TracedModel, verdicts: Sequence[Verdicts]) -> list[str]:
     """Why the result may mislead. A run that tested nothing at all is an error."""
     suites = [result for result in verdicts if result.signs is not None]
     worst = suites[0] if suites else max(verdicts, key=lambda result: result.masked.sum())
@@ -28,7 +28,8 @@ def curve(context: Context, result: Verdicts) -> dict[str, Any] | None:
     """Accuracy against every budget, from each row's nearest example, at up to 200 points."""
     if result.smallest is None or result.target is not None:
         return None
-    nearest, plan = result.smallest, context.plan
+    nearest = result.smallest
+    plan = context.plan
     if plan.unit in ("psr", "pnr"):  # Each frame has its own budget for a number of dB.
         first = [plan.threats(context.data, r, context.data.x[r])[0].eps for r in context.shards]
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -48,7 +49,7 @@ def gate(least: float, verdicts: Sequence[Verdicts], flagged: Sequence[str]) -> 
     return {"min_robust_accuracy": least, "robust_accuracy": accuracy, "passed": passed}
 
 
-def save_shown(context: Context, series: Sequence[Series], verdicts: Sequence[Verdicts]) -> Any:
+def save_shown(context: Context, series: Sequence[Entry], verdicts: Sequence[Verdicts]) -> Any:
     """Save a few examples with their clean rows, for the report. Returns what they are.
 
     They come from the smallest budget at which an attack fools half of what the best one does.
@@ -59,10 +60,13 @@ def save_shown(context: Context, series: Sequence[Series], verdicts: Sequence[Ve
         return None
     enough = [i for i, rows in enumerate(fallen) if 2 * len(rows) >= most]
     pick = min(enough, key=lambda i: (series[i].eps, -len(fallen[i])))
-    result, data, rows = verdicts[pick], context.data, fallen[pick]
+    result = verdicts[pick]
+    data = context.data
+    rows = fallen[pick]
     _, firsts = np.unique(result.y[rows], return_index=True)  # Of different classes, at best.
     places = np.sort(np.array(list(dict.fromkeys([*rows[np.sort(firsts)], *rows[:9]]))[:_SHOWN]))
-    size, numbers = len(context.shards[0]), context.rows[places]
+    size = len(context.shards[0])
+    numbers = context.rows[places]
     read = functools.lru_cache(1)(lambda shard: context.store.get(shard, series[pick].number)["x"])
     x = [read(i // size)[i % size].copy() for i in places]
     np.savez_compressed(context.folder / "shown.npz", original=data.x[numbers], adversarial=x)

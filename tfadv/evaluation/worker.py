@@ -16,7 +16,7 @@ from tfadv.classifier.classifier import Classifier, weights_hash
 from tfadv.data import Dataset
 from tfadv.diagnosis import Sign
 from tfadv.encoding import Encoding
-from tfadv.engine.runner import Job, Shard
+from tfadv.engine.runner import Runner, Shard
 from tfadv.engine.sweep import at_budgets
 from tfadv.errors import InputError
 from tfadv.evaluation.budgets import noise_power
@@ -37,7 +37,7 @@ class Piece:
 
 
 @dataclasses.dataclass(frozen=True)
-class Work:
+class Worker:
     """A run's models and settings. `sample` is a few rows to trace the models on."""
 
     classifier: Classifier
@@ -54,7 +54,7 @@ class Work:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @functools.cached_property
-    def job(self) -> Job:
+    def job(self) -> Runner:
         job = prepare(self.classifier, self.sample, self.encoding, self.seed, None)
         # An example for other models is not finished when this one is fooled.
         return dataclasses.replace(job, size=self.size, early_stop=False if self.others else None)

@@ -31,7 +31,8 @@ def freeze(function: Any) -> Any:
                 attr.func.name += "_unmarked"  # A changed function needs a name of its own.
     for called in functions:
         called.signature.name += "_unmarked"
-    (source,), (output,) = frozen.inputs, frozen.outputs
+    (source,) = frozen.inputs
+    (output,) = frozen.outputs
     return _convert(
         tf.compat.v1.wrap_function(
             lambda x: tf.graph_util.import_graph_def(definition, {source.name: x}, [output.name]),

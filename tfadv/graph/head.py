@@ -13,7 +13,7 @@ def producer(tensor: tf.Tensor) -> tf.Operation:
 
 
 def cut(output: tf.Tensor, width: int) -> tf.Tensor | None:
-    """The input of the head that makes `output`, of `width` numbers a row; None without one."""
+    """The input of the head that makes `output`, of `width` numbers a sample; None without one."""
     op = producer(output)
     if op.type == "Log" and width > 1:
         op = producer(op.inputs[0])

@@ -82,7 +82,8 @@ def _pool_axis(x: tf.Tensor, axis: int, width: int) -> tf.Tensor:
             best = tf.maximum(best, other)
 
         def backward(g: tf.Tensor) -> tf.Tensor:
-            g, shares = tf.reshape(g, best.shape), []
+            g = tf.reshape(g, best.shape)
+            shares = []
             for won in reversed(wins):
                 shares.append(tf.where(won, g, tf.zeros_like(g)))
                 g = g - shares[-1]

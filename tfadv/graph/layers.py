@@ -43,7 +43,8 @@ def dense(x: tf.Tensor, node: Node) -> tf.Tensor:
 
 
 def conv(x: tf.Tensor, node: Node) -> tf.Tensor:
-    strides, pads = node.attrs["strides"], node.attrs["pads"]
+    strides = node.attrs["strides"]
+    pads = node.attrs["pads"]
 
     def forward(x: tf.Tensor) -> tf.Tensor:
         sums = _convolve(x, _kernel(x, node, "forward", np.asarray), pads, strides)
@@ -60,7 +61,8 @@ def conv(x: tf.Tensor, node: Node) -> tf.Tensor:
 
 def depthwise(x: tf.Tensor, node: Node) -> tf.Tensor:
     """The node's kernel has the channels last, as a convolution's has its filters."""
-    strides, kernel = node.attrs["strides"], node.attrs["kernel"].swapaxes(2, 3)
+    strides = node.attrs["strides"]
+    kernel = node.attrs["kernel"].swapaxes(2, 3)
 
     def forward(x: tf.Tensor) -> tf.Tensor:
         sums = _convolve_each(x, like(x, kernel), node.attrs["pads"], strides)
@@ -98,7 +100,8 @@ def _strided_backward(g: tf.Tensor, node: Node, shape: Sequence[int]) -> tf.Tens
     So each offset's gradient is a convolution at stride 1, and the results are interleaved.
     """
     rows, height, width, channels = shape
-    (down, across), ((top, _), (left, _)) = node.attrs["strides"], node.attrs["pads"]
+    (down, across) = node.attrs["strides"]
+    ((top, _), (left, _)) = node.attrs["pads"]
     cells = np.maximum([-(-(top + height) // down), -(-(left + width) // across)], g.shape[1:3])
 
     def through(role: Any, form: Callable[[Any], Any]) -> tf.Tensor:

@@ -56,7 +56,8 @@ def lower(node: Node, _sole: bool) -> Node | None:
             kernel = constant.T if node.attrs["transpose_b"] else constant
             return Node("dense", (x,), node.shape, _weights(kernel))
         case "BatchMatMulV2" if first and constant.ndim == 2 and not node.attrs["adj_x"]:
-            kernel, lines = constant.T if node.attrs["adj_y"] else constant, math.prod(x.shape[:-1])
+            kernel = constant.T if node.attrs["adj_y"] else constant
+            lines = math.prod(x.shape[:-1])
             flat = reshape(x, (lines, len(kernel)))
             product = Node("dense", (flat,), (lines, node.shape[-1]), _weights(kernel))
             return reshape(product, node.shape)

@@ -37,7 +37,8 @@ class Node:
 def ordered(root: T, parents: Callable[[T], Iterable[T]]) -> list[T]:
     """Everything that `root` depends on, each after its own parents."""
     seen: set[T] = set()
-    order, stack = [], [(root, False)]
+    order = []
+    stack = [(root, False)]
     while stack:
         item, expanded = stack.pop()
         if expanded:

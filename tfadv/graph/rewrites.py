@@ -97,12 +97,14 @@ def fold_affine(node: Node, sole: bool) -> Node | None:
     if node.op != "affine" or not sole:
         return None
     (x,) = node.inputs
-    scale, shift = node.attrs["scale"], node.attrs["shift"]
+    scale = node.attrs["scale"]
+    shift = node.attrs["shift"]
     if x.op == "affine":
         return affine(x.inputs[0], x.attrs["scale"] * scale, x.attrs["shift"] * scale + shift)
     if "kernel" not in x.attrs or not _per_channel(node):
         return None
-    kernel, bias = x.attrs["kernel"] * scale.ravel(), x.attrs["bias"] * scale.ravel()
+    kernel = x.attrs["kernel"] * scale.ravel()
+    bias = x.attrs["bias"] * scale.ravel()
     return replace(x, attrs={**x.attrs, "kernel": kernel, "bias": bias + shift.ravel()})
 
 
@@ -133,8 +135,10 @@ def widen_narrow(node: Node, _sole: bool) -> Node | None:
     """
     if node.op != "conv" or node.attrs["strides"][1] != 1:
         return None
-    (x,), kernel = node.inputs, node.attrs["kernel"]
-    (rows, length, width, channels), (_, out_length, out_width, filters) = x.shape, node.shape
+    (x,) = node.inputs
+    kernel = node.attrs["kernel"]
+    (rows, length, width, channels) = x.shape
+    (_, out_length, out_width, filters) = node.shape
     thin = min(channels, filters) < 16 and width <= 16 and width * max(channels, filters) <= 256
     if length == 1 or not (thin or width <= min(kernel.shape[1], 2)):
         return None
@@ -158,8 +162,10 @@ def pool_in_blocks(node: Node, sole: bool) -> Node | None:
     """Reorder a widened convolution's outputs, so that pooling compares long runs of values."""
     if node.op != "pool" or not sole or node.inputs[0].op != "reshape":
         return None
-    (rows, length, width, channels), (conv,) = node.inputs[0].shape, node.inputs[0].inputs
-    taps, kept = node.attrs["window"][2], node.shape[2]
+    (rows, length, width, channels) = node.inputs[0].shape
+    (conv,) = node.inputs[0].inputs
+    taps = node.attrs["window"][2]
+    kept = node.shape[2]
     if conv.op != "conv" or conv.shape != (rows, 1, length, width * channels):
         return None
     if kept == 1 or kept * taps != width or node.shape[3] != channels:

@@ -21,7 +21,7 @@ def trace(function: Callable[[tf.Tensor], Any], shape: tuple[int | None, ...]) -
 
 
 def programs(logits: Function, batch: NDArray[np.float32], few: int) -> tuple[Node, Node] | None:
-    """The frozen graph and its rewritten form, if that agrees with `logits` on `few` rows."""
+    """The frozen graph and its rewritten form, if that agrees with `logits` on `few` samples."""
     # In a flat patch, rounding decides which cell wins a pooling, and so moves the gradient.
     x = tf.constant(batch * np.random.default_rng(0).uniform(0.98, 1, batch.shape), tf.float32)
     try:
@@ -43,7 +43,8 @@ def programs(logits: Function, batch: NDArray[np.float32], few: int) -> tuple[No
 def _near(found: Any, expected: Any, room: float) -> bool:
     if found is None or expected is None:
         return False
-    found, expected = np.float64(found[: len(expected)]), np.float64(expected)
+    found = np.float64(found[: len(expected)])
+    expected = np.float64(expected)
     return bool(np.linalg.norm(found - expected) <= room * np.linalg.norm(expected))
 
 

@@ -9,7 +9,7 @@ import keras
 import tfadv
 from tfadv.classifier import metadata as card
 from tfadv.classifier.metadata import Split
-from tfadv.classifier.pretrained.imagenet import ENTRIES, Named
+from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Named
 from tfadv.classifier.pretrained.inception import inception_v4
 from tfadv.classifier.pretrained.resnet import resnet
 from tfadv.errors import InputError, listed
@@ -47,8 +47,8 @@ def pretrained(name: str, weights: str | Path | None = None) -> "Classifier":
         weights: A local `.safetensors` file from timm, or Keras weights. The default downloads
             the published ones.
     """
-    if name not in ENTRIES:
-        raise InputError(f"Expected a model among {listed(ENTRIES)}, received {name!r}.")
+    if name not in ARCHITECTURES:
+        raise InputError(f"Expected a model among {listed(ARCHITECTURES)}, received {name!r}.")
     return tfadv.Classifier(Named(name, None if weights is None else Path(weights)))
 
 
@@ -65,4 +65,4 @@ def save(
     `tfadv evaluate` then matches classes and columns by name, and skips the training rows.
     """
     names = None if classes is None else tuple(classes)
-    card.write(model, path, card.Card(names, encoding.to_dict() if encoding else None, split))
+    card.write(model, path, card.Metadata(names, encoding.to_dict() if encoding else None, split))

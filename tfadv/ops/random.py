@@ -1,6 +1,6 @@
-"""Random numbers that belong to a row, whatever its batch, and are the same with and without XLA.
+"""A sample's own random numbers: the same in any batch, and with or without XLA.
 
-Each is a SplitMix64 hash of (seed, row, restart, draw, element).
+Each is a SplitMix64 hash of (seed, sample, restart, draw, element).
 """
 
 import math

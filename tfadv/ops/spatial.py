@@ -1,4 +1,4 @@
-"""Operations along the long axes of a row: an image's two, or a signal's one.
+"""Operations along the long axes of a sample: an image's two, or a signal's one.
 
 An axis of more than 4 values is long. The others are channels, such as colours or I and Q.
 """
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """Views rows of any layout as (rows, *long axes, channels)."""
+    """Views samples of any layout as (rows, *long axes, channels)."""
 
     shape: tuple[int, ...]
 
@@ -38,8 +38,8 @@ class Grid:
         sizes = (size if i == axis else 1 for i, size in enumerate(self.sides))
         return tf.reshape(values, [-1, *sizes])
 
-    def per_row(self, numbers: tf.Tensor) -> tf.Tensor:
-        """A number a row, shaped to broadcast against arranged rows."""
+    def per_sample(self, numbers: tf.Tensor) -> tf.Tensor:
+        """A number a sample, shaped to broadcast against arranged samples."""
         return tf.reshape(numbers, [-1] + [1] * (len(self.sides) + 1))
 
     def zeros(self, rows: tf.Tensor) -> tf.Tensor:
@@ -69,7 +69,8 @@ def warp(
 def blur(x: tf.Tensor, taps: NDArray[np.float32]) -> tf.Tensor:
     """Filter an arranged `x` along each long axis with an odd number of `taps`, padding with 0."""
     for axis in range(1, len(x.shape) - 1):
-        side, reach = x.shape[axis], len(taps) // 2
+        side = x.shape[axis]
+        reach = len(taps) // 2
         padded = tf.pad(x, [(reach * (i == axis),) * 2 for i in range(len(x.shape))])
         before = (slice(None),) * axis
         x = tf.add_n([tap * padded[*before, i : i + side] for i, tap in enumerate(taps)])

@@ -13,7 +13,8 @@ from tfadv.reporting.tables import Table, share
 def page(runs: dict[str, Run], out: Path) -> Page:
     if studies := [name for name, run in runs.items() if "unit" not in run]:
         raise InputError(f"Only runs of tfadv evaluate can be compared, not {listed(studies)}.")
-    figures, units = [], dict.fromkeys(map(axis_label, runs.values()))
+    figures = []
+    units = dict.fromkeys(map(axis_label, runs.values()))
     for number, unit in enumerate(units, 1):  # Budgets in different units share no axis.
         alike = {name: run for name, run in runs.items() if axis_label(run) == unit}
         curves = [(name[-30:], strongest(run)) for name, run in alike.items()]

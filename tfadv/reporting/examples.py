@@ -23,7 +23,8 @@ def show(run: Run, source: Path, out: Path) -> Table | None:
     if not (shown := run.get("shown")):
         return None
     with np.load(source / "shown.npz") as saved:
-        was, now = saved["original"], saved["adversarial"]
+        was = saved["original"]
+        now = saved["adversarial"]
     titles = [
         f"{name}: {class_name(run, y)} → {class_name(run, prediction)}"
         for name, y, prediction in zip(
@@ -67,8 +68,10 @@ def _changes(names: list[str], titles: list[str], was: Any, now: Any) -> tuple[A
 
 
 def _frame(row: Any, clean: NDArray[Any], example: NDArray[Any]) -> None:
-    (wave, points, spectrum), (was, now) = row, radio.to_complex(np.stack([clean, example]))
-    window, bins = np.hanning(len(was)), np.fft.fftshift(np.fft.fftfreq(len(was)))
+    (wave, points, spectrum) = row
+    (was, now) = radio.to_complex(np.stack([clean, example]))
+    window = np.hanning(len(was))
+    bins = np.fft.fftshift(np.fft.fftfreq(len(was)))
     smooth = np.ones(max(len(was) // 128, 1))
     for frame, name, colour in zip(
         (was, now, now - was), ("clean", "adversarial", "change"), COLOURS, strict=False
@@ -90,8 +93,11 @@ def _image(row: Any, clean: NDArray[Any], example: NDArray[Any]) -> None:
         x = x.transpose(order).reshape(*(size for size in x.shape if size > 4), -1).astype(float)
         return x[..., :3] if x.shape[2] >= 3 else x[..., :1].repeat(3, axis=2)
 
-    was, now = picture(clean), picture(example)
-    low, span, peak = was.min(), np.ptp(was) or 1, abs(now - was).max() or 1
+    was = picture(clean)
+    now = picture(example)
+    low = was.min()
+    span = np.ptp(was) or 1
+    peak = abs(now - was).max() or 1
     images = (was - low) / span, (now - low) / span, (now - was) / peak / 2 + 0.5
     labels = "clean", "adversarial", f"change, up to {peak:.3g}"
     for axes, image, label in zip(row, images, labels, strict=True):

@@ -19,7 +19,8 @@ def report(*runs: str | Path, out: str | Path | None = None, overwrite: bool = F
     results = {str(run): folder.read_results(Path(run)) for run in runs}
     if not results or (len(results) > 1 and out is None):
         raise InputError("Expected one run folder, or several and `out` for their comparison.")
-    target, first = Path(out or runs[0]), Path(runs[0])
+    target = Path(out or runs[0])
+    first = Path(runs[0])
     if out is not None and any(target.resolve() == Path(run).resolve() for run in runs):
         raise InputError(f"{out} is one of the runs; choose another folder for the report.")
     scratch = folder.amended(target) if out is None else folder.staged(target, overwrite)

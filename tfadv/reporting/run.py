@@ -69,7 +69,8 @@ def accuracy(
             wholes += [(whole, line.get_color())] * bool(whole)
         for whole, colour in wholes:
             axes.set_xlim(axes.get_xlim())  # The budgets set the range, not the nearest row.
-            eps, robust = whole["eps"], whole["robust_accuracy"]
+            eps = whole["eps"]
+            robust = whole["robust_accuracy"]
             ends = [max([*eps, *budgets])][: len(eps)]
             axes.step(eps + ends, robust + robust[-1:], where="post", color=colour)
         if len(budgets) <= 8:

@@ -33,7 +33,8 @@ def strongest(run: Run) -> list[dict[str, Any]]:
 
 
 def budget(run: Run, eps: float) -> str:
-    norm, unit = run["attacks"][0]["norm"], run["unit"]
+    norm = run["attacks"][0]["norm"]
+    unit = run["unit"]
     if unit in ("psr", "pnr"):
         return f"a {unit.upper()} of {eps:.4g} dB"
     if norm == "l0":
@@ -43,12 +44,11 @@ def budget(run: Run, eps: float) -> str:
 
 def verdict(run: Run) -> str:
     """One sentence, about the smallest budget that halves the accuracy, or else the largest."""
-    entries, clean = strongest(run), run["clean_accuracy"]
+    entries = strongest(run)
+    clean = run["clean_accuracy"]
     entry = next((e for e in entries if e["robust_accuracy"] <= clean / 2), entries[-1])
-    left, attack = (
-        f"{entry['robust_accuracy']:.1%}",
-        f"{entry['attack']} at {budget(run, entry['eps'])}",
-    )
+    left = f"{entry['robust_accuracy']:.1%}"
+    attack = f"{entry['attack']} at {budget(run, entry['eps'])}"
     if run["settings"]["target"] is not None:
         attack += f", aimed at {class_name(run, run['settings']['target'])}"
     if run["labelled"]:
@@ -106,7 +106,9 @@ def transfer(run: Run) -> Table | None:
 
 
 def groups(run: Run, kind: str) -> Table:
-    entries, key, name = strongest(run), f"by_{kind}", {"snr": "SNR (dB)"}.get(kind, kind)
+    entries = strongest(run)
+    key = f"by_{kind}"
+    name = {"snr": "SNR (dB)"}.get(kind, kind)
     rows = [
         [group, f"{first['rows']:,}", share(first["clean_accuracy"])]
         + [share(entry[key][group]["robust_accuracy"]) for entry in entries]

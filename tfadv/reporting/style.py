@@ -1,4 +1,4 @@
-"""One look for every figure: colour-blind-safe, and free of pyplot's global state."""
+"""One look for every figure: colour-zero_gradient-safe, and free of pyplot's global state."""
 
 import contextlib
 import warnings

@@ -23,7 +23,9 @@ class Rulebook:
     """`rules` by column number. It refuses rules that contradict each other."""
 
     def __init__(self, rules: "Rules", names: Sequence[str]):
-        self.names, self.absent, self.source = names, rules.absent, rules.source
+        self.names = names
+        self.absent = rules.absent
+        self.source = rules.source
 
         def numbers(key: str, named: Sequence[str]) -> list[int]:
             return positions(named, names, f"{key} of {self.source}", "columns").tolist()
@@ -34,7 +36,8 @@ class Rulebook:
         )
         for i in np.flatnonzero(self.frozen & self.rising).tolist():
             self._refuse(f"{names[i]!r} is frozen", "it is increase-only")
-        self.low, self.high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+        self.low = np.full(len(names), -np.inf)
+        self.high = np.full(len(names), np.inf)
         self._why: dict[tuple[int, bool], str] = {}
         for name, (low, high) in rules.ranges:
             self._narrow(numbers("ranges", [name])[0], low, high, f"{name} in [{low:g}, {high:g}]")
@@ -46,7 +49,8 @@ class Rulebook:
 
     def checks(self, rows: Any) -> Iterator[tuple[str, list[int], Any]]:
         """Each rule on a row's values: its text, its columns, and the rows that keep to it."""
-        xp, table = module_of(rows), {i: rows[:, i] for i in range(len(self.names))}
+        xp = module_of(rows)
+        table = {i: rows[:, i] for i in range(len(self.names))}
         for i in np.flatnonzero(self.integer).tolist():
             yield f"{self.names[i]} is whole", [i], table[i] == xp.floor(table[i])
         for (i, upper), text in self._why.items():
@@ -61,7 +65,8 @@ class Rulebook:
 
     def breaches(self, rows: ArrayLike) -> dict[str, NDArray[np.bool_]]:
         """For each rule that some row breaks, those rows. A rule on an absent cell is waived."""
-        rows, found = self._blanked(np.asarray(rows, float)), dict[str, Any]()
+        rows = self._blanked(np.asarray(rows, float))
+        found = dict[str, Any]()
         for text, columns, holds in self.checks(rows):
             broken = ~holds & ~np.isnan(rows[:, columns]).any(axis=1)
             if broken.any():
@@ -90,7 +95,8 @@ class Rulebook:
 
     def valid(self, examples: ArrayLike, rows: ArrayLike) -> NDArray[np.bool_]:
         """Whether each example is a change of its row that all the rules allow."""
-        examples, rows = np.asarray(examples, float), np.asarray(rows, float)
+        examples = np.asarray(examples, float)
+        rows = np.asarray(rows, float)
         movable, low, high = self.allowed(rows)
         same = (examples == rows) | np.isnan(rows)
         inside = same | (movable & (low <= examples) & (examples <= high))
@@ -111,9 +117,11 @@ class Rulebook:
 
     def _narrow(self, i: int, low: float, high: float, text: str) -> None:
         if low > self.low[i]:
-            self.low[i], self._why[i, False] = low, text
+            self.low[i] = low
+            self._why[i, False] = text
         if high < self.high[i]:
-            self.high[i], self._why[i, True] = high, text
+            self.high[i] = high
+            self._why[i, True] = text
         why = [repr(self._why.get((i, upper), text)) for upper in (False, True)]
         if self.low[i] > self.high[i]:
             self._refuse(*why)
@@ -132,7 +140,8 @@ class Rulebook:
         """Take a comparison of one column with a number as a range."""
         for own, other in itertools.permutations((relation.left, relation.right)):
             if own.column is not None and not other.columns:
-                edge, above = other.value(()), own is relation.right
+                edge = other.value(())
+                above = own is relation.right
                 low = edge if above or relation.equal else -np.inf
                 high = edge if not above or relation.equal else np.inf
                 self._narrow(own.column, low, high, relation.text)
@@ -160,7 +169,8 @@ class Rulebook:
         """Carry each lower limit up the chains of orders, to find one above an upper limit."""
         floors = {i: (self.low[i], [text]) for (i, upper), text in self._why.items() if not upper}
         for relation in filter(lambda relation: relation.is_order, self.relations):
-            small, large = relation.left.column or 0, relation.right.column or 0
+            small = relation.left.column or 0
+            large = relation.right.column or 0
             if small in floors and floors[small][0] > floors.get(large, (-np.inf,))[0]:
                 floors[large] = floors[small][0], [*floors[small][1], relation.text]
                 if floors[large][0] > self.high[large]:

@@ -57,7 +57,8 @@ class Relation:
         return not self.equal and None not in (self.left.column, self.right.column)
 
     def holds(self, columns: Any) -> Any:
-        left, right = self.left.value(columns), self.right.value(columns)
+        left = self.left.value(columns)
+        right = self.right.value(columns)
         if not self.equal:
             return left <= right
         gap = abs(left - right)
@@ -66,7 +67,8 @@ class Relation:
 
 def parse(text: str, names: Sequence[str], source: str) -> list[Relation]:
     """The comparisons of one chain."""
-    where, quoted = f"the relation {text!r} of {source}", list[str]()
+    where = f"the relation {text!r} of {source}"
+    quoted = list[str]()
     if len(text) > _LONGEST:
         raise InputError(f"A relation in {source} is longer than {_LONGEST:,} characters.")
 
@@ -91,7 +93,9 @@ def parse(text: str, names: Sequence[str], source: str) -> list[Relation]:
             case ast.UnaryOp(ast.USub(), operand):
                 return side(ast.BinOp(ast.Constant(0), ast.Sub(), operand))
             case ast.BinOp(left, sign, right) if type(sign) in _OPERATIONS:
-                a, b, join = side(left), side(right), _OPERATIONS[type(sign)]
+                a = side(left)
+                b = side(right)
+                join = _OPERATIONS[type(sign)]
                 return Side(lambda t: join(a.value(t), b.value(t)), a.columns | b.columns)
         raise SyntaxError
 
@@ -99,7 +103,8 @@ def parse(text: str, names: Sequence[str], source: str) -> list[Relation]:
         tree = ast.parse(re.sub("(?<![<>=!])=(?!=)", "==", formula).strip(), mode="eval").body
         if not isinstance(tree, ast.Compare):
             raise SyntaxError
-        sides, relations = list(map(side, [tree.left, *tree.comparators])), []
+        sides = list(map(side, [tree.left, *tree.comparators]))
+        relations = []
         for sign, (a, b) in zip(tree.ops, itertools.pairwise(sides), strict=True):
             equal = isinstance(sign, ast.Eq)
             if not isinstance(sign, ast.Eq | ast.LtE | ast.GtE) or not a.columns | b.columns:

@@ -15,7 +15,8 @@ def repaired(book: Rulebook, values: tf.Tensor, start: tf.Tensor, integer: Any) 
     Columns are put in order by moving them back towards `start`, which stays within any budget.
     One-hot groups and defined columns are worked out, which may not: the caller checks.
     """
-    now, was = tf.unstack(values, axis=1), tf.unstack(start, axis=1)
+    now = tf.unstack(values, axis=1)
+    was = tf.unstack(start, axis=1)
     whole = tf.unstack(tf.broadcast_to(integer, values.shape), axis=1)
 
     def on_grid(i: int, value: tf.Tensor, rounding: Any) -> tf.Tensor:
@@ -51,9 +52,11 @@ def tangled(book: Rulebook) -> NDArray[np.bool_]:
 
 def penalty(book: Rulebook, values: tf.Tensor) -> tf.Tensor:
     """The sum of each relation's breach, as a share of the size of its two sides."""
-    table, total = tf.unstack(values, axis=1), tf.zeros_like(values[:, 0])
+    table = tf.unstack(values, axis=1)
+    total = tf.zeros_like(values[:, 0])
     for relation in book.relations:
-        left, right = relation.left.value(table), relation.right.value(table)
+        left = relation.left.value(table)
+        right = relation.right.value(table)
         gap = abs(left - right) if relation.equal else tf.nn.relu(left - right)
         total += tf.math.divide_no_nan(gap, tf.stop_gradient(abs(left) + abs(right)))
     return total

@@ -147,7 +147,8 @@ class ExampleFile:
 
     def __init__(self, path: Path, rows: int):
         path.parent.mkdir(exist_ok=True)
-        self.archive, self.rows = zipfile.ZipFile(path, "w"), rows
+        self.archive = zipfile.ZipFile(path, "w")
+        self.rows = rows
         self.member: Any = None
 
     def append(self, x: NDArray[Any]) -> None:

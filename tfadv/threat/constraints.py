@@ -1,7 +1,7 @@
-"""A threat worked out for some rows: from rows to limits, and from deltas back to examples.
+"""A threat worked out for some samples: from samples to limits, and from deltas back to examples.
 
 An attack sees only `delta`, the change of each feature in units of the threat's scale. Bounds,
-masks and frozen columns all become one box around zero. The rows are NumPy arrays, or tensors
+masks and frozen columns all become one box around zero. The samples are NumPy arrays, or tensors
 where the attack is part of a graph.
 """
 
@@ -18,8 +18,8 @@ from tfadv.threat.threat import Threat
 from tfadv.utils.arrays import is_tensor, module_of
 
 
-class Limits(NamedTuple):
-    """A region's arrays, each with a row axis. None stands for a limit that does not apply."""
+class RegionArrays(NamedTuple):
+    """A region's arrays, each with a sample axis. None stands for a limit that does not apply."""
 
     origin: Any
     eps: Any
@@ -30,35 +30,42 @@ class Limits(NamedTuple):
     values: Any = None  # In float64, which whole numbers and rules need.
 
 
-class Rows:
-    """Rows under a threat."""
+class Constraints:
+    """Samples under a threat."""
 
     def __init__(self, rows: Any, threat: Threat, encoding: Encoding):
         def spread(name: str, value: Any, default: Any) -> Any:
             return threat.spread(name, default if value is None else value, rows.shape, encoding)
 
         xp = module_of(rows)
-        self.rows, self.norm, self.encoding = rows, threat.norm, encoding
+        self.rows = rows
+        self.norm = threat.norm
+        self.encoding = encoding
         self.book = threat.rules and threat.rules.book
         self.values = encoding.values(rows)
         self.features = encoding.scale(self.values)
-        whole, scale = encoding.limits(), spread("scale", threat.scale, 1.0)
+        whole = encoding.integer_range()
+        scale = spread("scale", threat.scale, 1.0)
         movable = (spread("mask", threat.mask, True) != 0) & (scale > 0) & encoding.movable(rows)
         self.scale = np.where(scale > 0, scale, 1.0)
         self.integer = (spread("integer mask", threat.integer, False) != 0) | bool(whole)
         low, high = (spread("bound", b, None) for b in threat.bounds or (-np.inf, np.inf))
         if (own := tf.as_dtype(rows.dtype).real_dtype).is_floating:
-            # A bound of 0.1 means the rows' own 0.1.
-            low, high = low.astype(own.as_numpy_dtype), high.astype(own.as_numpy_dtype)
+            # A bound of 0.1 means the samples' own 0.1.
+            low = low.astype(own.as_numpy_dtype)
+            high = high.astype(own.as_numpy_dtype)
         if whole:
-            low, high = np.maximum(low, whole[0]), np.minimum(high, whole[1])
+            low = np.maximum(low, whole[0])
+            high = np.minimum(high, whole[1])
         self.bounded = bool(whole or threat.bounds or self.book)
         if self.bounded and not is_tensor(rows):
             _check_bounds(self.values, movable, low, high)
         if self.book:
             free, floor, ceiling = self.book.allowed(xp.asarray(rows, np.float64))
-            movable, self.integer = movable & free, self.integer | self.book.integer
-            low, high = xp.maximum(low, floor), xp.minimum(high, ceiling)
+            movable = movable & free
+            self.integer = self.integer | self.book.integer
+            low = xp.maximum(low, floor)
+            high = xp.minimum(high, ceiling)
 
         def edge(bound: Any) -> Any:
             room = (encoding.scale(bound) - self.features) / self.scale
@@ -67,19 +74,22 @@ class Rows:
         def full(array: Any, dtype: Any) -> Any:
             return xp.broadcast_to(np.asarray(array, dtype), self.values.shape)
 
-        limits = Limits(xp.asarray(self.features, np.float32), _budget(threat, rows.shape[0]))
+        limits = RegionArrays(xp.asarray(self.features, np.float32), _budget(threat, rows.shape[0]))
         if threat.scale is not None:
             limits = limits._replace(scale=full(self.scale, np.float32))
         if self.bounded or is_tensor(movable) or not movable.all():
-            self.low, self.high = xp.minimum(low, self.values), xp.maximum(high, self.values)
+            self.low = xp.minimum(low, self.values)
+            self.high = xp.maximum(high, self.values)
             limits = limits._replace(low=edge(self.low), high=edge(self.high))
         if self.integer.any() or self.book:
             limits = limits._replace(integer=full(self.integer, bool), values=self.values)
         self.limits = limits
 
     def examples(self, which: Any, delta: Any) -> Any:
-        """The rows `which` after a change of `delta`, as they will be saved."""
-        xp, start, features = module_of(delta), self.values[which], self.features[which]
+        """The samples `which` after a change of `delta`, as they will be saved."""
+        xp = module_of(delta)
+        start = self.values[which]
+        features = self.features[which]
         change = self._at(self.scale, which) * xp.asarray(delta, np.float64)
         moved = features + change
         # Where the sum was rounded outwards, take its last bit back.
@@ -91,13 +101,13 @@ class Rows:
             values = xp.where(integer, start + xp.around(values - start), values)
         if self.bounded:
             values = xp.minimum(xp.maximum(values, self.low[which]), self.high[which])
-        if self.book:  # Mend what rounding undid, in the precision that the rows are stored in.
+        if self.book:  # Mend what rounding undid, in the precision that the samples are stored in.
             stored = self.encoding.values(self.encoding.rows(values, self.rows[which]))
             values = xp.asarray(repaired(self.book, stored, start, integer))
         return self.encoding.rows(values, self.rows[which])
 
     def distance(self, which: NDArray[np.intp], features: NDArray[np.float64]) -> NDArray[Any]:
-        """The norm of the change from the rows `which` to examples with these `features`."""
+        """The norm of the change from the samples `which` to examples with these `features`."""
         change = (features - self.features[which]) / self._at(self.scale, which)
         order = {"linf": np.inf, "l2": 2, "l0": 0}[self.norm]
         return np.linalg.norm(change.reshape(len(which), -1), order, axis=1)

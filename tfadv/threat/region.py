@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfadv.encoding import Encoding
 from tfadv.rules import Rulebook
 from tfadv.rules.repair import repaired, tangled
-from tfadv.threat.constraints import Limits
+from tfadv.threat.constraints import RegionArrays
 from tfadv.threat.threat import Norm
 
 
@@ -18,69 +18,81 @@ class Region:
     """A batch's limits as tensors."""
 
     norm: Norm
-    limits: Limits
+    arrays: RegionArrays
     encoding: Encoding
     book: Rulebook | None = None
 
     @property
+    def origin(self) -> tf.Tensor:
+        """The clean features."""
+        return self.arrays.origin
+
+    @property
+    def budget(self) -> tf.Tensor:
+        """Each sample's budget; infinite without one."""
+        return self.arrays.eps
+
+    @property
     def eps(self) -> tf.Tensor:
-        """Each row's budget, shaped to broadcast against it; infinite without one."""
-        return self.per_row(self.limits.eps)
+        """Each sample's budget, shaped to broadcast against it; infinite without one."""
+        return self.per_sample(self.arrays.eps)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.limits.origin.shape[1:])
+        return tuple(self.arrays.origin.shape[1:])
 
     @property
     def scale(self) -> tf.Tensor | float:
         """The features' change for a delta of 1."""
-        return 1.0 if self.limits.scale is None else self.limits.scale
+        return 1.0 if self.arrays.scale is None else self.arrays.scale
 
     def extent(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each row's range of features: its bounds, or without them ± its largest size."""
-        peak = tf.reduce_max(abs(flatten(self.limits.origin)), axis=1)
-        if self.limits.low is None:
+        """Each sample's range of features: its bounds, or without them ± its largest size."""
+        peak = tf.reduce_max(abs(flatten(self.arrays.origin)), axis=1)
+        if self.arrays.low is None:
             return -peak, peak
-        low = tf.reduce_min(flatten(self.point(self.limits.low)), axis=1)
-        high = tf.reduce_max(flatten(self.point(self.limits.high)), axis=1)
+        low = tf.reduce_min(flatten(self.point(self.arrays.low)), axis=1)
+        high = tf.reduce_max(flatten(self.point(self.arrays.high)), axis=1)
         return tf.where(low > -np.inf, low, -peak), tf.where(high < np.inf, high, peak)
 
-    def per_row(self, numbers: tf.Tensor) -> tf.Tensor:
+    def per_sample(self, numbers: tf.Tensor) -> tf.Tensor:
         return tf.reshape(numbers, [-1] + [1] * len(self.shape))
 
     def point(self, delta: tf.Tensor) -> tf.Tensor:
         """The features that the model sees."""
-        scale = self.limits.scale
-        return self.limits.origin + (delta if scale is None else scale * delta)
+        scale = self.arrays.scale
+        return self.arrays.origin + (delta if scale is None else scale * delta)
 
-    def size(self, delta: tf.Tensor) -> tf.Tensor:
-        """Each row's norm."""
+    def magnitude(self, delta: tf.Tensor) -> tf.Tensor:
+        """Each sample's norm."""
         if self.norm == "l0":
             return tf.reduce_sum(tf.cast(flatten(delta) != 0, tf.float32), axis=1)
         return tf.reduce_max(abs(flatten(delta)), axis=1) if self.norm == "linf" else length(delta)
 
     def span(self) -> tf.Tensor:
-        """How far each value can sensibly move: its range, or else that of its row's features."""
+        """How far each value can sensibly move: its range, or else that of its sample's features."""
         low, high = self.extent()
-        # A table's scale is a standard deviation, and its values spread over several.
-        usual = self.per_row(tf.where(high > low, high - low, 1.0))
-        usual = usual if self.limits.scale is None else tf.constant(6.0)
-        if self.limits.low is None:
-            return usual * tf.ones_like(self.limits.origin)
-        width = self.limits.high - self.limits.low
+        # A table's unit is a standard deviation, and its values spread over several.
+        usual = self.per_sample(tf.where(high > low, high - low, 1.0))
+        usual = usual if self.arrays.scale is None else tf.constant(6.0)
+        if self.arrays.low is None:
+            return usual * tf.ones_like(self.arrays.origin)
+        width = self.arrays.high - self.arrays.low
         return tf.where(width < np.inf, width, usual)
 
     def at_budget(self, eps: tf.Tensor) -> "Region":
-        return dataclasses.replace(self, limits=self.limits._replace(eps=eps))
+        return dataclasses.replace(self, arrays=self.arrays._replace(eps=eps))
 
     def movable(self, values: tf.Tensor) -> tf.Tensor:
-        """`values`, with zero wherever the row may not change."""
-        low, high = self.limits.low, self.limits.high
+        """`values`, with zero wherever the sample may not change."""
+        low = self.arrays.low
+        high = self.arrays.high
         return values if low is None else tf.where(low < high, values, 0.0)
 
     def unblocked(self, direction: tf.Tensor, delta: tf.Tensor) -> tf.Tensor:
         """`direction`, with zero wherever it pushes `delta` against a bound."""
-        low, high = self.limits.low, self.limits.high
+        low = self.arrays.low
+        high = self.arrays.high
         if low is None:
             return direction
         return tf.where(tf.where(direction > 0, delta < high, delta > low), direction, 0.0)
@@ -93,18 +105,19 @@ class Region:
         return tf.sign(gradient) if self.norm == "linf" else self.unit(gradient)
 
     def relative(self, values: tf.Tensor) -> tf.Tensor:
-        """`values` over each row's largest size."""
+        """`values` over each sample's largest size."""
         largest = tf.reduce_max(abs(flatten(values)), axis=1)
-        return tf.math.divide_no_nan(values, self.per_row(largest))
+        return tf.math.divide_no_nan(values, self.per_sample(largest))
 
     def unit(self, values: tf.Tensor) -> tf.Tensor:
         """`values` at a Euclidean length of 1, however small they are."""
         values = self.relative(values)
-        return tf.math.divide_no_nan(values, self.per_row(length(values)))
+        return tf.math.divide_no_nan(values, self.per_sample(length(values)))
 
     def clip(self, delta: tf.Tensor) -> tf.Tensor:
         """Keep to the bounds and the mask."""
-        low, high = self.limits.low, self.limits.high
+        low = self.arrays.low
+        high = self.arrays.high
         return delta if low is None else tf.minimum(tf.maximum(delta, low), high)
 
     def project(self, delta: tf.Tensor) -> tf.Tensor:
@@ -113,22 +126,24 @@ class Region:
             return self.clip(tf.minimum(tf.maximum(delta, -self.eps), self.eps))
         if self.norm == "l0":
             delta = self.clip(delta)
-            return tf.where(largest(abs(delta), self.limits.eps), delta, 0.0)
-        size = self.per_row(self.size(delta))
+            return tf.where(largest(abs(delta), self.arrays.eps), delta, 0.0)
+        size = self.per_sample(self.magnitude(delta))
         return self.clip(tf.where(size > self.eps, delta * (self.eps / size), delta))
 
     def repair(self, delta: tf.Tensor) -> tf.Tensor:
-        """A point near `delta`, and no farther out, whose row is whole and keeps to the rules."""
-        if self.limits.integer is None:
+        """A point near `delta`, and no farther out, whose sample is whole and keeps to the rules."""
+        if self.arrays.integer is None:
             return delta
         if (book := self.book) is None:
             return self._round(delta)
-        start, knots, kept = self.limits.values, tangled(book), tf.zeros_like(delta)
+        start = self.arrays.values
+        knots = tangled(book)
+        kept = tf.zeros_like(delta)
         # Where mending leaves the region, try a shorter change of the columns concerned.
         for share in (0, 0.25, 0.5, 0.75, 1) if knots.any() else (1,):
             values = self.values(self._round(delta * np.where(knots, share, 1)))
-            values = tf.where(self.limits.integer, start + tf.round(values - start), values)
-            values = repaired(book, values, start, self.limits.integer)
+            values = tf.where(self.arrays.integer, start + tf.round(values - start), values)
+            values = repaired(book, values, start, self.arrays.integer)
             mended = self._delta(values)
             if not knots.any():
                 return self.clip(mended)
@@ -138,28 +153,28 @@ class Region:
         return kept
 
     def values(self, delta: tf.Tensor) -> tf.Tensor:
-        """The changed row in the data's own units, in float64."""
-        start = self.limits.values
+        """The changed sample in the data's own units, in float64."""
+        start = self.arrays.values
         moved = self.encoding.scale(start) + _wide(self.scale) * _wide(delta)
         change = self.encoding.unscale(moved) - start
         return start + tf.where(delta == 0, change - tf.stop_gradient(change), change)
 
     def _delta(self, values: tf.Tensor) -> tf.Tensor:
-        change = self.encoding.scale(values) - self.encoding.scale(self.limits.values)
+        change = self.encoding.scale(values) - self.encoding.scale(self.arrays.values)
         return tf.cast(change / _wide(self.scale), tf.float32)
 
     def _round(self, delta: tf.Tensor) -> tf.Tensor:
-        """Round whole-number values: to the nearest where that is allowed, else towards zero."""
-        start = self.limits.values
+        """Round integer values: to the nearest where that is allowed, else towards zero."""
+        start = self.arrays.values
         change = self.values(delta) - start
 
         def rounded(whole: tf.Tensor) -> tf.Tensor:
-            return tf.where(self.limits.integer, self._delta(start + whole), delta)
+            return tf.where(self.arrays.integer, self._delta(start + whole), delta)
 
         near = rounded(tf.round(change))
         safe = rounded(tf.sign(change) * tf.floor(abs(change) * (1 + 1e-7)))
         near = tf.where(self.clip(near) == near, near, safe)
-        size = abs(near) if self.norm == "linf" else self.per_row(self.size(near))
+        size = abs(near) if self.norm == "linf" else self.per_sample(self.magnitude(near))
         return tf.where(size <= self.eps, near, safe)
 
 
@@ -168,7 +183,7 @@ def _wide(value: Any) -> tf.Tensor:
 
 
 def largest(scores: tf.Tensor, count: Any) -> tf.Tensor:
-    """True for the `count` highest scores of each row. The first of equal scores wins."""
+    """True for the `count` highest scores of each sample. The first of equal scores wins."""
     bits = tf.bitcast(flatten(scores), tf.int32)
     ranks = tf.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # In the order of the scores.
     count = tf.reshape(tf.cast(tf.minimum(count, ranks.shape[1]), tf.int32), [-1, 1])
@@ -180,7 +195,8 @@ def largest(scores: tf.Tensor, count: Any) -> tf.Tensor:
     # Under XLA, 32 steps of bisection are many times faster than a sort.
     start = tf.constant(-(2**31), tf.int64, (ranks.shape[0], 1)), tf.constant(2**31, tf.int64)
     edge = tf.cast(tf.while_loop(lambda _, step: step > 0, raised, start)[0], tf.int32)
-    above, ties = ranks > edge, ranks == edge
+    above = ranks > edge
+    ties = ranks == edge
     left = count - tf.reduce_sum(tf.cast(above, tf.int32), axis=1, keepdims=True)
     chosen = above | (ties & (tf.cumsum(tf.cast(ties, tf.int32), axis=1) <= left))
     return tf.reshape(chosen, scores.shape)
@@ -195,5 +211,5 @@ def flatten(batch: tf.Tensor) -> tf.Tensor:
 
 
 def choose(rows: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-    """Whole rows of `chosen` where `rows` is true, and of `otherwise` elsewhere."""
+    """Whole samples of `chosen` where `rows` is true, and of `otherwise` elsewhere."""
     return tf.where(tf.reshape(rows, [-1] + [1] * (len(chosen.shape) - 1)), chosen, otherwise)

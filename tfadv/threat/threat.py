@@ -20,18 +20,18 @@ Norm = Literal["linf", "l2", "l0"]
 class Threat:
     """A norm, a budget, and the limits that every example keeps to.
 
-    Each array broadcasts against one row, or has a leading axis with an entry for every row.
+    Each array broadcasts against one sample, or has a leading axis with an entry for every sample.
 
     Args:
         norm: How a perturbation is measured. L0 counts scalars.
-        eps: The budget, as a number, a fraction such as "8/255", or a number for each row.
+        eps: The budget, as a number, a fraction such as "8/255", or a number for each sample.
             None asks a minimum-norm attack for the smallest perturbation that it can find.
         bounds: The lowest and highest value, in the data's units; either may be None. With
-            none, the classifier's range applies, or that of the rows' whole-number type.
+            none, the classifier's range applies, or that of the samples' integer type.
         mask: True where a value may change.
         scale: The unit in which each feature's change is measured.
         integer: True where a value may change only by whole numbers.
-        rules: What makes a table's row possible: `Rules`, a TOML file or a shipped file's name.
+        rules: What makes a table's sample possible: `Rules`, a TOML file or a shipped file's name.
 
     >>> Threat("linf", "8/255", bounds=(0, 1)).eps == 8 / 255
     True
@@ -65,7 +65,7 @@ class Threat:
         return dataclasses.replace(self, bounds=self.bounds or bounds, rules=rules)
 
     def select(self, rows: Any, total: int, rank: int) -> "Threat":
-        """The threat to some of `total` rows, in an array with `rank` axes."""
+        """The threat to some of `total` samples, in an array with `rank` axes."""
 
         def pick(value: Any, rank: int = rank) -> Any:
             if np.ndim(value) != rank or len(value) == 1:
@@ -86,7 +86,7 @@ class Threat:
         )
 
     def spread(self, name: str, value: Any, shape: Any, encoding: "Encoding") -> Any:
-        """One of the threat's arrays, checked against the rows and shaped for their values."""
+        """One of the threat's arrays, checked against the samples and shaped for their values."""
         try:
             np.broadcast_to(value, shape)
         except ValueError:

@@ -14,7 +14,8 @@ def import_tensorflow(*, own_process: bool = False) -> None:
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Some lines are written from C++ before the log level is read.
-    stderr, collecting = os.dup(2), gc.isenabled()
+    stderr = os.dup(2)
+    collecting = gc.isenabled()
     try:
         gc.disable()  # Searching a million new objects for garbage is a fifth of the import.
         with open(os.devnull, "w") as nowhere:

@@ -17,7 +17,7 @@ from tfadv.ops import spatial
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class Architecture:
     """A network, the input that it was trained on, and its huggingface.co repository if any."""
 
     build: Callable[..., keras.Model]
@@ -48,15 +48,19 @@ def _application(name: str) -> Callable[..., keras.Model]:
 _CAFFE = (123.68, 116.779, 103.939), (1.0, 1.0, 1.0)
 _SIGNED = (127.5, 127.5, 127.5), (127.5, 127.5, 127.5)
 _STANDARD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-ENTRIES = {
-    "vgg19": Entry(_application("VGG19"), 224, *_CAFFE, bgr=True),
-    "resnet152": Entry(_application("ResNet152"), 224, *_CAFFE, bgr=True),
-    "inception_v4": Entry(inception_v4, 299, *_SIGNED, "timm/inception_v4.tf_in1k"),
-    "inception_resnet_v2": Entry(
+ARCHITECTURES = {
+    "vgg19": Architecture(_application("VGG19"), 224, *_CAFFE, bgr=True),
+    "resnet152": Architecture(_application("ResNet152"), 224, *_CAFFE, bgr=True),
+    "inception_v4": Architecture(inception_v4, 299, *_SIGNED, "timm/inception_v4.tf_in1k"),
+    "inception_resnet_v2": Architecture(
         _application("InceptionResNetV2"), 299, *_SIGNED, "timm/inception_resnet_v2.tf_in1k"
     ),
-    "resnet50": Entry(functools.partial(resnet, 50), 224, *_STANDARD, "timm/resnet50.a1_in1k"),
-    "resnet18": Entry(functools.partial(resnet, 18), 224, *_STANDARD, "timm/resnet18.a1_in1k"),
+    "resnet50": Architecture(
+        functools.partial(resnet, 50), 224, *_STANDARD, "timm/resnet50.a1_in1k"
+    ),
+    "resnet18": Architecture(
+        functools.partial(resnet, 18), 224, *_STANDARD, "timm/resnet18.a1_in1k"
+    ),
 }
 
 
@@ -73,7 +77,11 @@ class Named:
         if not isinstance(text, str):
             return None
         name, _, weights = text.partition("=")
-        if name not in ENTRIES or Path(text).is_file() or Path(text, "saved_model.pb").exists():
+        if (
+            name not in ARCHITECTURES
+            or Path(text).is_file()
+            or Path(text, "saved_model.pb").exists()
+        ):
             return None
         return cls(name, Path(weights) if weights else None)
 
@@ -81,16 +89,17 @@ class Named:
         return self.name if self.weights is None else f"{self.name}={self.weights}"
 
     def load(self) -> keras.Model:
-        entry, weights = ENTRIES[self.name], self.weights
+        architecture = ARCHITECTURES[self.name]
+        weights = self.weights
         if weights is None:
             advice = f"Give a local file, as {self.name}=FILE or with `weights`."
             with explained(f"Cannot download the weights of {self.name}", advice):
-                if entry.repository is None:
-                    return entry.build(weights="imagenet")
-                weights = _downloaded(entry.repository, "model.safetensors")
+                if architecture.repository is None:
+                    return architecture.build(weights="imagenet")
+                weights = _downloaded(architecture.repository, "model.safetensors")
         if not weights.is_file():
             raise InputError(f"There are no weights at {weights}.")
-        model = entry.build()
+        model = architecture.build()
         with explained(f"Cannot load {weights} into {self.name}"):
             if weights.suffix == ".safetensors":
                 timm_weights.load(model, weights)

@@ -5,7 +5,10 @@ from typing import Any
 import keras
 from keras import layers
 
-_ROW7, _COLUMN7, _ROW3, _COLUMN3 = (1, 7), (7, 1), (1, 3), (3, 1)
+_ROW7 = (1, 7)
+_COLUMN7 = (7, 1)
+_ROW3 = (1, 3)
+_COLUMN3 = (3, 1)
 
 # A block is its parallel branches. A step is a pooling, or (filters, taps) with "same" padding,
 # or (filters, taps, stride) with none.
@@ -57,7 +60,8 @@ def inception_v4(classes: int = 1000) -> keras.Model:
 
 def _forked(x: keras.KerasTensor, name: str) -> keras.KerasTensor:
     """Block C, in which two branches each end in a row and a column filter side by side."""
-    short, long = _step(x, (384, 1), f"{name}1_0"), x
+    short = _step(x, (384, 1), f"{name}1_0")
+    long = x
     for i, step in enumerate([(384, 1), (448, _COLUMN3), (512, _ROW3)]):
         long = _step(long, step, f"{name}2_{i}")
     forks = [

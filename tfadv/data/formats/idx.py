@@ -29,7 +29,8 @@ def read_idx(path: str | Path) -> NDArray[Any]:
         shape = struct.unpack(f">{magic[3]}I", file.read(4 * magic[3]))
         dtype = np.dtype(_TYPES[magic[2]])
         # Memory follows the bytes that are there, whatever the header claims.
-        size, content = check_size(shape, dtype, path), bytearray()
+        size = check_size(shape, dtype, path)
+        content = bytearray()
         while chunk := file.read(min(_CHUNK, size + 1 - len(content))):
             content += chunk
     if len(content) != size:
@@ -54,7 +55,9 @@ def write_idx(path: str | Path, array: NDArray[Any]) -> None:
 def read_idx_set(path: Path) -> Dataset:
     """A file of images or features, with the labels and the column names that lie beside it."""
     match = ROWS_FILE.fullmatch(path.name)
-    x, y, about = read_idx(path), None, {}
+    x = read_idx(path)
+    y = None
+    about = {}
     if match:
         labels = re.compile(re.escape(match[1]) + r"labels[-.]idx1[-.]\w+(\.gz)?")
         beside = sorted(file for file in path.parent.iterdir() if labels.fullmatch(file.name))

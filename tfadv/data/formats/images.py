@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tfadv.data.dataset import Dataset, LazyRows
+from tfadv.data.dataset import Dataset, LazySamples
 from tfadv.data.labels import read_labels
 from tfadv.errors import InputError, explained, listed
 from tfadv.utils.startup import import_tensorflow
@@ -96,7 +96,10 @@ def read_images(
     listing: Listing, index: Any, label: str | None, shape: Shape | None = None
 ) -> Dataset:
     """Rows of 8-bit pixels that stay on disk. `shape` is the model's (height, width, channels)."""
-    folder, y, classes, aside = listing.folder, None, None, dict[str, Any]()
+    folder = listing.folder
+    y = None
+    classes = None
+    aside = dict[str, Any]()
     skipped = len(listing.others)
     if index is not None:
         path, aside, names = index
@@ -118,11 +121,12 @@ def read_images(
     size = (height, width) if height and width else own
     resized = any(_size(path) != size for path in paths)
     if not (height and width) and (resized or own[0] * own[1] > _LARGEST_KEPT):
-        size, resized = _USUAL_SIZE, True
+        size = _USUAL_SIZE
+        resized = True
     if resized:
         notes.append(f"Images are resized to {size[0]} × {size[1]}; see --image-size.")
     row = (*size, 1 if channels == 1 else 3)
-    x = LazyRows(
+    x = LazySamples(
         (len(paths), *row), np.dtype(np.uint8), lambda rows: _read([paths[i] for i in rows], row)
     )
     return Dataset(
@@ -161,7 +165,8 @@ def _labels(columns: dict[str, Any], label: str | None, path: Path) -> tuple[Any
     named = [name for name in columns if name.casefold() in wanted]
     if len(named := named or list(columns) * (label is None)) != 1:
         raise InputError(f"Name the class column of {path} with --label: {listed(columns)}.")
-    cells, kind = columns.pop(named[0]), named[0].casefold()
+    cells = columns.pop(named[0])
+    kind = named[0].casefold()
     if "" in cells:
         raise InputError(f"Row {cells.tolist().index('') + 1} of {path} has no {named[0]}.")
     if kind == "predictionstring":  # ImageNet's own file follows each class with its box.

@@ -42,7 +42,8 @@ class _ArraysOnly(pickle._Unpickler):
 
     def load_build(self: Any) -> None:
         """NumPy crashes on a type whose state is damaged, so take only the byte order from it."""
-        state, target = self.stack.pop(), self.stack[-1]
+        state = self.stack.pop()
+        target = self.stack[-1]
         if isinstance(target, np.dtype):
             own: Any = target.__reduce__()[2]
             state = own[0], state[1], *own[2:]

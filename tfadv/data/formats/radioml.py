@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from tfadv.data.dataset import Dataset, LazyRows, check_size
+from tfadv.data.dataset import Dataset, LazySamples, check_size
 from tfadv.data.formats.pickles import unpickle
 from tfadv.data.labels import read_labels
 from tfadv.data.synthetic.modulation import CLASSES, SAMPLES_PER_SYMBOL
@@ -23,13 +23,15 @@ def read_2018(path: Path) -> Dataset:
     with h5py.File(path, "r") as file:
         if "X" not in file:
             raise InputError(f"Expected the arrays X, Y and Z in {path}, found {listed(file)}.")
-        shape, dtype = file["X"].shape, file["X"].dtype
+        shape = file["X"].shape
+        dtype = file["X"].dtype
         # Frames are streamed, but their numbers are not, nor are the labels.
         check_size(shape[:1], np.dtype(np.intp), path)
         check_size(shape[1:], dtype, path)
         for name in {"Y", "Z"} & set(file):
             check_size(file[name].shape, file[name].dtype, path)
-        y, classes = None, file.attrs.get("classes")
+        y = None
+        classes = file.attrs.get("classes")
         if "Y" in file:
             blocks = (file["Y"][i : i + _BLOCK] for i in range(0, len(file["Y"]), _BLOCK))
             y = np.concatenate([read_labels(block, None, str(path))[0] for block in blocks])
@@ -47,7 +49,7 @@ def read_2018(path: Path) -> Dataset:
             return np.concatenate([frames[run[0] : run[-1] + 1] for run in runs])
 
     return Dataset(
-        x=LazyRows(shape, dtype, read),
+        x=LazySamples(shape, dtype, read),
         y=y,
         classes=None if classes is None else tuple(map(str, classes)),
         snr=snr,

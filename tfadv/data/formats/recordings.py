@@ -11,7 +11,7 @@ import numpy as np
 import sigmf
 from numpy.typing import NDArray
 
-from tfadv.data.dataset import Dataset, LazyRows
+from tfadv.data.dataset import Dataset, LazySamples
 from tfadv.data.labels import read_labels
 from tfadv.errors import InputError, explained
 
@@ -22,12 +22,14 @@ def read_sigmf(paths: Sequence[Path], length: int, source: str) -> Dataset:
     """Frames of (length, 2), as recorded: nothing is retuned, filtered or resampled."""
     # Each open recording holds a file descriptor, and a folder may have thousands.
     recording = functools.lru_cache(32)(lambda number: _open(paths[number]))
-    counts, spans = [], []
+    counts = []
+    spans = []
     for number, path in enumerate(paths):
         _check(recording(number), path)
         counts.append(recording(number).sample_count)
         spans.append(_spans(recording(number), path))
-    labelled, notes = any(spans), []
+    labelled = any(spans)
+    notes = []
     if not labelled:
         spans = [[(0, count, "")] for count in counts]
     elif bare := [path.name for path, own in zip(paths, spans, strict=True) if not own]:
@@ -54,7 +56,7 @@ def read_sigmf(paths: Sequence[Path], length: int, source: str) -> Dataset:
         return np.concatenate(parts, dtype=np.complex64).view(np.float32).reshape(-1, length, 2)
 
     y, classes = read_labels([f[2] for f in frames], None, source) if labelled else (None, None)
-    x = LazyRows((len(frames), length, 2), np.dtype(np.float32), read)
+    x = LazySamples((len(frames), length, 2), np.dtype(np.float32), read)
     return Dataset(x=x, y=y, classes=classes, free_labels=True, source=source, notes=tuple(notes))
 
 
@@ -80,7 +82,8 @@ def _check(recording: Any, path: Path) -> None:
 
 def _spans(recording: Any, path: Path) -> list[Span]:
     """The labelled annotations. One with no count runs to the end of its capture."""
-    total, offset = recording.sample_count, recording.get_global_field("core:offset", 0)
+    total = recording.sample_count
+    offset = recording.get_global_field("core:offset", 0)
     captures = [capture["core:sample_start"] - offset for capture in recording.get_captures()]
     spans = []
     for annotation in recording.get_annotations():

@@ -21,7 +21,8 @@ def generate_flows(rows: int, seed: int = 0, *, columns: int = 248) -> Dataset:
     >>> generate_flows(100).x.shape
     (100, 248)
     """
-    world, rng = np.random.default_rng(2003), np.random.default_rng(seed)
+    world = np.random.default_rng(2003)
+    rng = np.random.default_rng(seed)
     centres = world.normal(0, 1.2, (len(CLASSES), _FACTORS))
     loadings = world.normal(0, 0.25, (_FACTORS, columns))
     levels = world.uniform(0, 10, columns)

@@ -51,7 +51,10 @@ class _Lines:
     """A file's lines, tidied. It keeps the names, since liac-arff misreads some quoted ones."""
 
     def __init__(self, file: Iterable[str]):
-        self.file, self.number, self.line, self.in_data = file, 0, "", False
+        self.file = file
+        self.number = 0
+        self.line = ""
+        self.in_data = False
         self.names: list[str] = []
         self.integers: set[int] = set()
 

@@ -29,7 +29,8 @@ def _grammar(group: str, point: str) -> re.Pattern[str]:
     )
 
 
-_WITH_POINT, _WITH_COMMA = _grammar(",", "."), _grammar(".", ",")
+_WITH_POINT = _grammar(",", ".")
+_WITH_COMMA = _grammar(".", ",")
 
 
 def looks_numeric(cell: str) -> bool:
@@ -64,7 +65,8 @@ class Cells:
         return {cell for cell in texts if cell.casefold() not in _MISSING}
 
     def field(self, comma: bool, path: Path, lines: Sequence[int]) -> Field:
-        grammar, spellings = _WITH_COMMA if comma else _WITH_POINT, self.spellings()
+        grammar = _WITH_COMMA if comma else _WITH_POINT
+        spellings = self.spellings()
         numbers = {cell: _number(cell, comma) for cell in spellings if grammar.fullmatch(cell)}
         cells = np.concatenate([_as_numbers(block, numbers) for block in self.blocks])
         if not (words := spellings - numbers.keys()):
@@ -90,9 +92,12 @@ class Cells:
 def decimal_comma(columns: Sequence[Cells], path: Path) -> bool:
     """Whether the file writes 1,5 for one and a half. One that could mean either is refused."""
     marked = collections.ChainMap(*(column.marked for column in columns))
-    point, comma, unsure = marked.get("."), marked.get(","), None
+    point = marked.get(".")
+    comma = marked.get(",")
+    unsure = None
     for cell in (cell for column in columns for cell in sorted(column.spellings())):
-        as_point, as_comma = _WITH_POINT.fullmatch(cell), _WITH_COMMA.fullmatch(cell)
+        as_point = _WITH_POINT.fullmatch(cell)
+        as_comma = _WITH_COMMA.fullmatch(cell)
         if as_point and as_comma:
             unsure = unsure or (cell if "," in cell else None)
         elif as_point or as_comma:

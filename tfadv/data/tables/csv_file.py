@@ -16,7 +16,8 @@ from tfadv.data.tables.fields import Field, one_spelling, unique_names
 from tfadv.data.text import open_text
 from tfadv.errors import InputError
 
-_SAMPLE, _BLOCK = 60, 4096
+_SAMPLE = 60
+_BLOCK = 4096
 
 Row = tuple[int, list[str]]
 
@@ -32,7 +33,8 @@ def read_csv(path: Path, notes: list[str]) -> list[Field]:
         if renamed := [new for old, new in zip(header, names, strict=True) if old and old != new]:
             notes.append(f"Column names used twice in {path.name} became {', '.join(renamed)}.")
         columns = [Cells(name) for name in names]
-        body, lines = _body(itertools.chain(sample, rows), header, path, notes), []
+        body = _body(itertools.chain(sample, rows), header, path, notes)
+        lines = []
         while block := list(itertools.islice(body, _BLOCK)):
             lines += [line for line, _ in block]
             transposed = zip(*(row for _, row in block), strict=True)
@@ -56,7 +58,8 @@ def _rows(file: TextIO, path: Path) -> Iterator[Row]:
     dialect: Any = clevercsv.Detector().detect("\n".join(lines[-20:]), delimiters=list(",;\t|"))
     delimiter = (dialect and dialect.delimiter) or ","
     if lines and (hint := re.fullmatch(r"sep=(.)", lines[0])):  # Excel's own first line.
-        delimiter, head[0] = hint[1], ""
+        delimiter = hint[1]
+        head[0] = ""
     reader = csv.reader(
         itertools.chain(head, file),
         delimiter=delimiter,
@@ -81,7 +84,8 @@ def _header(sample: list[Row], path: Path, notes: list[str]) -> tuple[list[str],
     start = next(i for i, count in enumerate(counts) if 2 * count > usual)
     if start:
         notes.append(f"Lines skipped above the header of {path.name}: {start}.")
-    first, rest = [cell.strip() for cell in sample[start][1]], sample[start + 1 :]
+    first = [cell.strip() for cell in sample[start][1]]
+    rest = sample[start + 1 :]
     below = [set(cells) for cells in zip(*(row for _, row in rest), strict=False)]
     numeric = [any(map(looks_numeric, cells)) for cells in below]
     like_data = any(numeric) and all(
@@ -96,7 +100,8 @@ def _header(sample: list[Row], path: Path, notes: list[str]) -> tuple[list[str],
 
 
 def _body(rows: Iterator[Row], header: list[str], path: Path, notes: list[str]) -> Iterator[Row]:
-    width, repeats = len(header), 0
+    width = len(header)
+    repeats = 0
     for line, row in rows:
         if row[0].strip("\ufeff ") == header[0] and [c.strip() for c in row[1:]] == header[1:]:
             repeats += 1

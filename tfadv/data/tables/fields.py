@@ -53,7 +53,8 @@ def one_spelling(field: Field, notes: list[str]) -> Field:
     values = field.column.values or ()
     if len(set(map(folded, values))) == len(values):
         return field
-    text, usual = field.text().tolist(), dict[str, str]()
+    text = field.text().tolist()
+    usual = dict[str, str]()
     spelling = {
         name: usual.setdefault(folded(name), name) if name[1:] else name
         for name, _ in collections.Counter(text).most_common()
@@ -114,7 +115,9 @@ def assemble(fields: list[Field], label: str | None, source: str, notes: list[st
     if not len(fields[0].cells):
         raise InputError(f"{source} has no rows.")
     target = _class_field(fields, label, source)
-    y, classes, keep = None, None, slice(None)
+    y = None
+    classes = None
+    keep = slice(None)
     if target is not None:
         fields = [field for field in fields if field is not target]
         y, classes, keep = _labels(target, source, notes)

@@ -48,7 +48,9 @@ def page(study: Study, source: Path, out: Path) -> Page:
 
 
 def _tables(study: Study) -> list[Table]:
-    attacks, names, counts = study["attacks"], study["classes"], study["class_rows"]
+    attacks = study["attacks"]
+    names = study["classes"]
+    counts = study["class_rows"]
 
     def went_to(attack: Study, label: int) -> str:
         shares = np.array(attack["confusion"][label]) / counts[label]
@@ -106,7 +108,9 @@ def _future_work(future: Study) -> list[Any]:
 
 
 def _rates(study: Study, out: Path) -> None:
-    attacks, largest, names = study["attacks"], study["largest"], study["classes"]
+    attacks = study["attacks"]
+    largest = study["largest"]
+    names = study["classes"]
     with drawn(out / "rates.png", 1, 2, (9, 3.2)) as ((bars, curve),):
         heights = {f"{key}\naccuracy": study[f"{key}_accuracy"] for key in ("training", "test")}
         heights |= {f"GFR\n{name}": attack["gfr"] for name, attack in attacks.items()}

@@ -31,7 +31,8 @@ def _tables(name: str, found: dict[str, Any]) -> list[Table]:
         + [share(m["changed_share"]), f"{m['psr_db']:.1f}", f"{1000 * m['seconds_per_row']:.1f}"]
         for method, m in found["table"].items()
     ]
-    first, rising = found["by_share"]["Grad-CAM"][0], found["by_budget"]["Grad-CAM"]
+    first = found["by_share"]["Grad-CAM"][0]
+    rising = found["by_budget"]["Grad-CAM"]
     return [
         Table(
             name,

@@ -60,7 +60,8 @@ def _tables(study: dict[str, Any]) -> list[Any]:
 
 def _draw(study: dict[str, Any], source: Path, out: Path) -> None:
     with np.load(source / "pictures.npz") as saved:
-        noise, pictures = saved["noise"], saved["pictures"]
+        noise = saved["noise"]
+        pictures = saved["pictures"]
     with drawn(out / "perlin.png", 1, 1, (3.4, 3.6)) as ((axes,),):
         axes.imshow(noise, cmap="gray")
         axes.set_title("Perlin noise: 4 octaves, texture size 10")
