@@ -17,7 +17,7 @@ from timing import scaled, timed
 
 import tfadv
 from tfadv import data, metrics, radio
-from tfadv.utils.startup import keras
+from tfadv.cli.quiet import keras
 
 FLOWS = 20_000
 FRAMES = 2000

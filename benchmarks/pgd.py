@@ -16,6 +16,7 @@ import tensorflow as tf
 from art.attacks.evasion import ProjectedGradientDescent
 
 import tfadv
+from tfadv.engine.prepare import prepare
 from tfadv.graph import program
 
 STEPS = 20
@@ -41,8 +42,8 @@ def peak() -> float:
 
 def operations(model: tfadv.Classifier, x: Any) -> float:
     """The multiplications and additions in one row's forward pass, after the rewrites."""
-    programs = model.network(model.encoding_for(x), x).programs(1)
-    nodes = [n for n in program.nodes(programs[1]) if "kernel" in n.attrs] if programs else []
+    copy = prepare(model, x).traced.tuned_copy(1)
+    nodes = [n for n in program.nodes(copy.rewritten) if "kernel" in n.attrs] if copy else []
     return sum(2.0 * n.attrs["kernel"].size * np.prod(n.shape[:-1]) for n in nodes)
 
 

@@ -13,9 +13,8 @@ import subjects
 from timing import process, timed
 
 import tfadv
-from tfadv.evaluation import cluster
-from tfadv.evaluation.series import Entry
-from tfadv.evaluation.store import FolderStore
+from tfadv.evaluation import cluster, evaluate, examples
+from tfadv.storage.checkpoints import FolderCheckpoints
 
 
 @contextlib.contextmanager
@@ -35,9 +34,9 @@ def clocked(owner: Any, name: str) -> Iterator[list[float]]:
 
 def saving(name: str, model: Any, data: Any, out: Path, **options: Any) -> list[str]:
     with (
-        clocked(FolderStore, "put") as shards,
-        clocked(Entry, "_save") as files,
-        clocked(tfadv.reporting, "redraw") as report,
+        clocked(FolderCheckpoints, "put") as shards,
+        clocked(examples, "save") as files,
+        clocked(evaluate, "redraw") as report,
     ):
         total, _ = timed(lambda: tfadv.evaluate(model, data, out=out, **options))
     return [name, f"{total:.1f}", *(f"{sum(each) / total:.1%}" for each in (shards, files, report))]
@@ -51,7 +50,7 @@ def answer(copies: int, x: Any) -> dict[str, Any]:
 def scheduling(folder: Path) -> None:
     with cluster.connected(2, None) as client:
         for name, x in (("empty", np.zeros(1)), ("8 MB, and 40 MB back", np.ones(2**21, "f4"))):
-            store = FolderStore(folder / str(len(x)), {}, False)
+            store = FolderCheckpoints(40, folder / str(len(x)), {}, False)
             work = functools.partial(answer, 5)
 
             def send(count: int) -> None:

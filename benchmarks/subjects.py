@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import tfadv
-from tfadv.utils.startup import keras
+from tfadv.cli.quiet import keras
 
 ROOT = Path(__file__).parents[1]
 

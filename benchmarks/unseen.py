@@ -19,9 +19,10 @@ import tensorflow as tf
 from foolbox.attacks import FGSM
 
 import tfadv
-from tfadv.api.run import prepare
-from tfadv.engine.runner import lanes
+from tfadv.engine.prepare import prepare
+from tfadv.engine.runner import Runner
 from tfadv.graph.tuning import with_gradient
+from tfadv.utils.hardware import thread_count
 
 BOUNDS = (-100, 100)
 
@@ -72,27 +73,33 @@ def ours(name: str, factor: float, eps: float, equal: bool) -> list[float]:
 
 def bare(model: tfadv.Classifier, subject: Subject) -> float:
     """The tuned copy's passes and the two verdicts, in the engine's batches, with no engine."""
-    job = prepare(model, tfadv.data.Dataset.of(subject.x), None, 0, None)
-    logits = job.network.tuned(job.size, False)
-    step = tf.function(with_gradient(logits.function), experimental_attributes={"_noinline": True})
+    problem = prepare(model, subject.x)
+    batch_size = Runner(problem).batch_size
+    search = problem.model.tuned(batch_size)
+    step = tf.function(with_gradient(search.logits), experimental_attributes={"_noinline": True})
 
-    @tf.function(jit_compile=logits.xla, autograph=False)
+    @tf.function(jit_compile=search.xla, autograph=False)
     def passes(x: tf.Tensor) -> Any:
-        gradient = with_gradient(logits.function) if logits.xla else step
+        gradient = with_gradient(search.logits) if search.xla else step
         return tf.while_loop(
-            lambda x: True, lambda x: [x + 1e-9 * gradient(x)[1]], [x], maximum_iterations=STEPS
+            lambda x: True,
+            lambda x: [x + tf.multiply(1e-9, gradient(x)[1])],
+            [x],
+            maximum_iterations=STEPS,
         )
 
-    def lane(x: Any) -> None:
-        for start in range(0, len(x), job.size):
-            passes(np.resize(x[start : start + job.size], (job.size, *x.shape[1:])))
+    def one_thread(x: Any) -> None:
+        for start in range(0, len(x), batch_size):
+            passes(np.resize(x[start : start + batch_size], (batch_size, *x.shape[1:])))
         for _ in ("clean", "attacked"):
-            job.network.predict(x, job.size)
+            problem.model.labels(x, batch_size)
 
-    hands = np.array_split(subject.x, min(lanes(), -(-len(subject.x) // job.size)))
-    lane(subject.x[:1])
-    with concurrent.futures.ThreadPoolExecutor(len(hands)) as pool:
-        return timed(lambda: list(pool.map(lane, hands)), 3 if len(subject.x) < 640 else 1)[0]
+    shares = np.array_split(subject.x, min(thread_count(), -(-len(subject.x) // batch_size)))
+    one_thread(subject.x[:1])
+    with concurrent.futures.ThreadPoolExecutor(len(shares)) as pool:
+        return timed(lambda: list(pool.map(one_thread, shares)), 3 if len(subject.x) < 640 else 1)[
+            0
+        ]
 
 
 def one_step(name: str, eps: float, size: int, library: str) -> float:

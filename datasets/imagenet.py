@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tfadv
+import tfadv.cli.quiet  # Before any model imports TensorFlow.
 from tfadv.data import Dataset
 from tfadv.reporting.studies.pe_rtom import MODELS
 
@@ -59,7 +60,7 @@ def main(
         count: The most images to keep.
         seed: Fixes the sample.
     """
-    with tfadv.storage.folder.staged(out) as folder:
+    with tfadv.storage.staged(out) as folder:
         data = open_photographs(source)
         rows = pick(data, model, count, seed)
         assert data.files is not None and data.y is not None

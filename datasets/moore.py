@@ -15,7 +15,7 @@ def main(*tables: Path, out: Path, label: str | None = None) -> None:
     """
     if out.exists() or not tables:
         raise tfadv.InputError("Expected one or more tables, and --out with a new folder.")
-    with tfadv.storage.folder.staged(out) as folder:
+    with tfadv.storage.staged(out) as folder:
         data = tfadv.data.load(tables, label=label)
         tfadv.data.write_idx_set(folder, data)
     print(*data.notes, f"{out}: {len(data):,} rows of {data.x.shape[1]} features", sep="\n")

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 import tfadv
-from tfadv import metrics
-from tfadv import reporting as figures
+import tfadv.cli.quiet  # Before any model imports TensorFlow.
+from tfadv import metrics, reporting
 from tfadv.diagnosis import breaches
 
 BUDGETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
@@ -48,7 +48,7 @@ def main(
     """
     trainer = tfadv.utils.usercode.find
     script = Path(__file__).parents[1] / "train" / "moore.py"
-    with tfadv.storage.folder.staged(out, overwrite) as folder:
+    with tfadv.storage.staged(out, overwrite) as folder:
         data = tfadv.data.load(tables, label=label) if tables else tfadv.data.generate_flows(20_000)
         safe = None if benign is None else data.class_number(benign)
         seen, unseen = trainer(f"{script}:split")(data, seed)
@@ -95,8 +95,8 @@ def main(
             "seed": seed,
         }
         summary["sheets"] = sheets(results, model, summary)
-        text = figures.redraw(tfadv.storage.folder.plain(summary), folder)
-        tfadv.storage.folder.write_results(folder, summary)
+        text = reporting.redraw(summary, folder)
+        tfadv.storage.write_results(folder, summary)
     print(f"{text}\n\nSaved in {out}")
 
 

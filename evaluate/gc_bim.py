@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import tfadv
-from tfadv import radio
-from tfadv import reporting as figures
+import tfadv.cli.quiet  # Before the attacks below import TensorFlow.
+from tfadv import radio, reporting
 from tfadv.reporting.studies.gc_bim import PAPER, SHARES
 
 BUDGETS = (0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1.0)
@@ -66,7 +66,7 @@ def main(
         seed: Fixes the frames and the attacks' random draws.
         overwrite: Replace the study that is in that folder.
     """
-    with tfadv.storage.folder.staged(out, overwrite) as folder:
+    with tfadv.storage.staged(out, overwrite) as folder:
         total = rows + max(rows // 4, 1)
         levels = np.arange(min_snr, 31, 2)
         frames = tfadv.data.load(data) if data else tfadv.data.generate_radio(total, levels, seed)
@@ -84,11 +84,9 @@ def main(
             test = frames.take(np.setdiff1d(chosen, tuning))
             studies[path.stem] = study(model, frames.take(tuning), test, seed)
             studies[path.stem] |= {"rows": len(test), "example": example(model, test)}
-        results = tfadv.storage.folder.plain(
-            {"data": frames.source, "seed": seed, "models": studies}
-        )
-        text = figures.redraw(results, folder)
-        tfadv.storage.folder.write_results(folder, results)
+        results = tfadv.storage.plain({"data": frames.source, "seed": seed, "models": studies})
+        text = reporting.redraw(results, folder)
+        tfadv.storage.write_results(folder, results)
     print(text, f"Saved in {out}", sep="\n\n")
 
 
@@ -154,9 +152,9 @@ def example(model: Any, test: Any) -> dict[str, Any]:
         threat = tfadv.Threat("linf", eps)
         attack = tfadv.GCBIM(steps=100)
         result = tfadv.run(model, test.take(rows), attack=attack, threat=threat, target=target)
-        if (turned := result.attacked & result.success).any():
+        if (turned := result.broken).any():
             break
-    one = result[[turned.argmax()]]
+    one = result[[int(turned.argmax())]]
     aimed = one.prediction if one.target is None else one.target
     was, now, heat = (
         radio.to_complex(x)[0, :, None].view(float).round(5)

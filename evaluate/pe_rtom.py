@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tfadv
-from tfadv import metrics
-from tfadv import reporting as figures
+import tfadv.cli.quiet  # Before the attack below imports TensorFlow.
+from tfadv import metrics, reporting
 from tfadv.data import Dataset
 from tfadv.reporting.studies.pe_rtom import MODELS
 
@@ -67,7 +67,7 @@ def main(
     if len(models) < 2 or not set(source) <= models.keys():
         raise tfadv.InputError(f"Expected two or more models, with the sources among {[*models]}.")
     script = Path(__file__).parents[1] / "datasets" / "imagenet.py"
-    with tfadv.storage.folder.staged(out, overwrite) as folder:
+    with tfadv.storage.staged(out, overwrite) as folder:
         data = tfadv.utils.usercode.find(f"{script}:open_photographs")(images)
         rows = tfadv.utils.usercode.find(f"{script}:pick")(data, model, count, seed)
         batches = np.split(rows, range(32, len(rows), 32))
@@ -94,8 +94,8 @@ def main(
         summary = summarise(fooled, quality) | {"rows": len(rows), "data": data.source}
         summary["settings"] = {"eps": eps, "steps": steps, "seed": seed, "bfloat16": bfloat16}
         summary["sheet"] = sheet(data, rows[:4], [saved[source[0], m] for m in METHODS], folder)
-        text = figures.redraw(tfadv.storage.folder.plain(summary), folder)
-        tfadv.storage.folder.write_results(folder, summary)
+        text = reporting.redraw(summary, folder)
+        tfadv.storage.write_results(folder, summary)
     print(f"{text}\n\nSaved in {out}")
 
 

@@ -18,11 +18,11 @@ import tensorflow as tf
 from helpers import body, predict, rows, sequential
 from keras import layers
 from PIL import Image
+from tfadv.evaluation.store import FolderStore
 
 import tfadv
 from tfadv import InputError, Threat
 from tfadv.engine.kernel import Kernel
-from tfadv.evaluation.store import FolderStore
 from tfadv.evaluation.worker import Worker
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$a_b$ & {{ 7 * 7 }}", "plain"]

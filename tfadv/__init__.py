@@ -4,13 +4,11 @@ Names load on first use, so that TensorFlow is imported only when it is needed. 
 lists them, for this loader and for type checkers alike.
 """
 
-from typing import Any
-
 import lazy_loader
 
 from tfadv.utils.startup import import_tensorflow
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 _WITHOUT_TENSORFLOW = {
@@ -19,7 +17,7 @@ _WITHOUT_TENSORFLOW = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in __all__ and name not in _WITHOUT_TENSORFLOW:
         import_tensorflow()
     return _load(name)

@@ -1,6 +1,6 @@
 """`python -m tfadv`."""
 
-from tfadv.cli.commands import main
+from tfadv.cli import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

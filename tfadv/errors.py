@@ -20,7 +20,10 @@ class NoGradient(InputError):
 
 @contextlib.contextmanager
 def explained(what: str, advice: str = "", kind: type[InputError] = InputError) -> Iterator[None]:
-    """Turn a failure of a library or of the user's code on the user's input into one line."""
+    """Turn a failure of a library or of the user's code on the user's input into one line.
+
+    It blames the input for anything, so the block must hold that call and none of tfadv's logic.
+    """
     try:
         yield
     except (InputError, MemoryError):
@@ -39,4 +42,5 @@ def summary(error: BaseException) -> str:
 def listed(names: Iterable[object], most: int = 30) -> str:
     """Names for a message, cut short where there are many."""
     quoted = [repr(str(name)) for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" * (len(quoted) > most))
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,19 +23,20 @@ def interval(hits: NDArray[np.bool_]) -> tuple[float, float]:
     return max(low, 0.0), min(high, 1.0)
 
 
-def mean_and_margin(values: NDArray[Any]) -> tuple[float, float]:
+def mean_and_margin(values: np.ndarray) -> tuple[float, float]:
     """The mean, and half the width of its 95% interval by the normal approximation."""
     spread = float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
     return mean(values), _Z * spread / math.sqrt(len(values))
 
 
-def by_group(result: Verdicts, groups: NDArray[Any]) -> dict[Any, dict[str, float]]:
+def by_group(result: Verdicts, groups: np.ndarray) -> dict[float, dict[str, float]]:
     """The samples, and the clean and robust accuracy, for each value of `groups`."""
-    values, codes, rows = np.unique(groups, return_inverse=True, return_counts=True)
-    clean, robust = (np.bincount(codes, hits) / rows for hits in (result.correct, result.robust))
+    values, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    clean = np.bincount(codes, result.correct) / counts
+    robust = np.bincount(codes, result.robust) / counts
     return {
         value: {"rows": int(n), "clean_accuracy": float(c), "robust_accuracy": float(r)}
-        for value, n, c, r in zip(values.tolist(), rows, clean, robust, strict=True)
+        for value, n, c, r in zip(values.tolist(), counts, clean, robust, strict=True)
     }
 
 
@@ -45,7 +45,7 @@ def balanced_accuracy(y: NDArray[np.int64], hits: NDArray[np.bool_]) -> float:
     return float(np.mean([hits[y == label].mean() for label in np.unique(y)]))
 
 
-def confusion(y: NDArray[np.int64], prediction: NDArray[np.int64], classes: int) -> NDArray[Any]:
+def confusion(y: NDArray[np.int64], prediction: NDArray[np.int64], classes: int) -> np.ndarray:
     """How many samples of each class (down) were taken for each class (across)."""
     return np.bincount(y * classes + prediction, minlength=classes**2).reshape(classes, classes)
 
@@ -68,5 +68,5 @@ def changed_share(result: Result) -> NDArray[np.float64]:
     return ((was != now) & (was == was)).reshape(len(was), math.prod(was.shape[1:])).mean(axis=1)
 
 
-def median(values: Sequence[float] | NDArray[Any]) -> float:
+def median(values: Sequence[float] | np.ndarray) -> float:
     return float(np.median(values)) if len(values) else math.nan

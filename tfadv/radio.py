@@ -1,36 +1,35 @@
 """Radio's own units and checks: budgets in dB, SSIM, and what survives a channel."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfadv import metrics
 from tfadv.errors import InputError
-from tfadv.result import Result, mean
+from tfadv.result import Flags, Result, mean
 
 # The SNR per sample of the fresh noise, for frames whose own is unknown.
 ASSUMED_SNR_DB = 20.0
 
 
-def is_frames(x: Any) -> bool:
-    """Whether samples look like I/Q frames: complex, (N, 2) or (2, N)."""
-    sizes = sorted(size for size in x.shape[1:] if size > 1)
-    return len(sizes) == 1 if x.dtype.kind == "c" else len(sizes) == 2 and 2 == sizes[0] < sizes[1]
+def has_iq_layout(shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    """Whether an array's samples could be I/Q frames: complex, (N, 2) or (2, N)."""
+    *channels, length = sorted(size for size in shape[1:] if size > 1) or [1]
+    return length > 2 and channels == ([] if dtype.kind == "c" else [2])
 
 
-def to_complex(x: NDArray[Any]) -> NDArray[np.complex128]:
-    """Frames in any layout, as (rows, samples) of I + jQ."""
-    if not is_frames(x):
-        raise InputError(f"Expected I/Q frames, received rows of shape {x.shape[1:]}.")
+def to_complex(x: np.ndarray) -> NDArray[np.complex128]:
+    """Frames in any layout, as (frames, length) of I + jQ."""
+    if not has_iq_layout(x.shape, x.dtype):
+        raise InputError(f"Expected I/Q frames, received samples of shape {x.shape[1:]}.")
     if x.dtype.kind != "c":
         i, q = np.moveaxis(x, x.shape.index(2, 1), 0)
         x = i + 1j * q
     return x.reshape(len(x), max(x.shape[1:])).astype(np.complex128)
 
 
-def _like(frames: NDArray[np.complex128], x: NDArray[Any]) -> NDArray[Any]:
+def _like(frames: NDArray[np.complex128], x: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "c":
         return frames.reshape(x.shape).astype(x.dtype)
     axis = x.shape.index(2, 1)
@@ -38,17 +37,19 @@ def _like(frames: NDArray[np.complex128], x: NDArray[Any]) -> NDArray[Any]:
     return np.stack([frames.real, frames.imag], axis).astype(x.dtype)
 
 
-def power(x: NDArray[Any]) -> NDArray[np.float64]:
+def power(x: np.ndarray) -> NDArray[np.float64]:
     """Each frame's mean of I² + Q²."""
     return np.mean(abs(to_complex(x)) ** 2, axis=1)
 
 
-def noise_power(x: NDArray[Any], snr_db: ArrayLike, samples_per_symbol: int = 1) -> NDArray[Any]:
+def noise_power(x: np.ndarray, snr_db: ArrayLike, samples_per_symbol: int = 1) -> np.ndarray:
     """The part of each frame's power that its SNR puts down to noise."""
     return power(x) / (1 + 10 ** (np.asarray(snr_db) / 10) / samples_per_symbol)
 
 
-def budget(x: NDArray[Any], db: float, reference: ArrayLike | None = None, norm: str = "l2") -> Any:
+def budget(
+    x: np.ndarray, db: float, reference: ArrayLike | None = None, norm: str = "l2"
+) -> NDArray[np.float64]:
     """Each frame's budget for a perturbation `db` above a reference power.
 
     The reference is the frame's own power (a perturbation-to-signal ratio) unless one is given,
@@ -74,9 +75,11 @@ def ssim(result: Result) -> NDArray[np.float64]:
     from skimage.metrics import structural_similarity  # Slow to import, and seldom needed.
 
     was, now = (to_complex(x)[..., None].view(float) for x in (result.original, result.adversarial))
+    length = was.shape[1]
+    window = min(7, length if length % 2 else length - 1)
     return np.array(
         [
-            structural_similarity(a, b, data_range=np.ptp(a) or 1.0, channel_axis=-1)
+            structural_similarity(a, b, win_size=window, data_range=np.ptp(a) or 1, channel_axis=-1)
             for a, b in zip(was, now, strict=True)
         ]
     )
@@ -84,11 +87,11 @@ def ssim(result: Result) -> NDArray[np.float64]:
 
 def survival(
     result: Result,
-    predict: Callable[[NDArray[Any]], NDArray[np.int64]],
+    fools: Callable[[np.ndarray], Flags],
     noise: ArrayLike | None = None,
     seed: int = 0,
-) -> dict[str, NDArray[np.bool_]]:
-    """Whether each example still fools the model after a simulated channel.
+) -> dict[str, Flags]:
+    """Whether each example still `fools` the model after a simulated channel.
 
     "noise" adds fresh white noise of the power `noise`, "phase" turns the whole frame by a random
     angle, and "unsynchronised" turns the perturbation alone.
@@ -105,16 +108,16 @@ def survival(
         "phase": example * turn,
         "unsynchronised": clean + (example - clean) * turn,
     }
-    return {name: result.fooled(predict(_like(frames, x))) for name, frames in received.items()}
+    return {name: fools(_like(frames, x)) for name, frames in received.items()}
 
 
-def measure(result: Result) -> dict[str, NDArray[Any]]:
+def measure(result: Result) -> dict[str, np.ndarray]:
     """How far each example is from its frame, by the field's measures."""
     shares = metrics.changed_share(result)
     return {"ssim": ssim(result), "changed_share": shares, "psr_db": psr_db(result)}
 
 
-def summarise(measures: dict[str, NDArray[Any]]) -> dict[str, float]:
+def summarise(measures: dict[str, np.ndarray]) -> dict[str, float]:
     """The mean of each measure; for the ratio in dB, the median."""
     return {
         name: metrics.median(values) if name == "psr_db" else mean(values)

@@ -1,14 +1,29 @@
 """What happened to each sample, in NumPy."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+Index = NDArray[np.intp]
+Labels = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Which = Index | Flags | slice | list[int]
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+Unit = Literal["data", "scale", "model", "given", "psr", "pnr"]
+UNITS: dict[Unit, str] = {
+    "data": "the data's units",
+    "scale": "standard deviations of each column",
+    "model": "the model's scaled units",
+    "given": "multiples of each feature's given scale",
+    "psr": "dB over each frame's power",
+    "pnr": "dB over each frame's noise",
+}
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class Verdicts:
     """The model's verdict on each sample's example.
 
@@ -19,22 +34,21 @@ class Verdicts:
         prediction: The model's class for the example.
         success: `prediction != y`, or `prediction == target` in a targeted run.
         distance: The norm of the example's change.
-        masked: The attack failed and never saw a gradient, so the sample says nothing of
-            robustness.
-        steps: How many points the attack tried.
+        masked: The attack failed and never saw a gradient, so the sample is untested.
+        steps: How many times the attack queried the model.
         seconds: The time that all samples took.
         smallest: The distance of the nearest example at any budget, where one run served several.
         found_by: Under `Auto`, the attack that found the example.
         signs: Under `Auto`, the sample's `tfadv.diagnosis.Sign`s of a misleading result.
     """
 
-    y: NDArray[np.int64]
-    target: NDArray[np.int64] | None
-    clean_prediction: NDArray[np.int64]
-    prediction: NDArray[np.int64]
-    success: NDArray[np.bool_]
+    y: Labels
+    target: Labels | None
+    clean_prediction: Labels
+    prediction: Labels
+    success: Flags
     distance: NDArray[np.float64]
-    masked: NDArray[np.bool_]
+    masked: Flags
     steps: NDArray[np.int64]
     seconds: float = 0.0
     smallest: NDArray[np.float64] | None = None
@@ -45,42 +59,49 @@ class Verdicts:
         return len(self.y)
 
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}(rows={len(self)}, clean_accuracy={self.clean_accuracy:.3f}, "
-            f"robust_accuracy={self.robust_accuracy:.3f}, success_rate={self.success_rate:.3f})"
-        )
+        figures = ", ".join(f"{name}: {text}" for name, text in self._figures().items())
+        return f"<{type(self).__name__} of {figures}>"
 
     def _repr_html_(self) -> str:
-        figures = {
-            "rows": f"{len(self):,}",
+        rows = [
+            f"<tr><th>{name}</th><td>{text}</td></tr>" for name, text in self._figures().items()
+        ]
+        return f"<table>{''.join(rows)}</table>"
+
+    def _figures(self) -> dict[str, str]:
+        return {
+            "samples": f"{len(self):,}",
             "clean accuracy": f"{self.clean_accuracy:.1%}",
             "robust accuracy": f"{self.robust_accuracy:.1%}",
             "success rate": f"{self.success_rate:.1%}" if self.attacked.any() else "-",
-            "mean distance": f"{self.mean_distance:.4g}".replace("nan", "-"),
-            "rows with masked gradients": f"{self.masked.sum():,}",
+            "masked gradients": f"{self.masked.sum():,}",
             "seconds": f"{self.seconds:.2f}",
+            "mean distance": f"{self.mean_distance:.4g}".replace("nan", "-"),
         }
-        rows = (f"<tr><th>{name}</th><td>{text}</td></tr>" for name, text in figures.items())
-        return f"<table>{''.join(rows)}</table>"
 
     @property
     def nearest(self) -> NDArray[np.float64]:
-        """Each sample's distance if it fell, and infinity if it stands."""
+        """Each sample's distance where the attack succeeded, and infinity elsewhere."""
         return np.where(self.success, self.distance, np.inf)
 
     @property
-    def correct(self) -> NDArray[np.bool_]:
+    def correct(self) -> Flags:
         return self.clean_prediction == self.y
 
     @property
-    def robust(self) -> NDArray[np.bool_]:
-        """Right both before and after the attack."""
+    def robust(self) -> Flags:
+        """Correct both before and after the attack."""
         return self.correct & (self.prediction == self.y)
 
     @property
-    def attacked(self) -> NDArray[np.bool_]:
-        """Right before the attack, and not already of the target class."""
-        return self.correct & ~self.fooled(self.clean_prediction)
+    def attacked(self) -> Flags:
+        """Correct before the attack, and not already of the target class."""
+        return self.correct if self.target is None else self.correct & (self.y != self.target)
+
+    @property
+    def broken(self) -> Flags:
+        """Attacked with success."""
+        return self.attacked & self.success
 
     @property
     def clean_accuracy(self) -> float:
@@ -92,52 +113,65 @@ class Verdicts:
 
     @property
     def success_rate(self) -> float:
-        """The share of the attacked samples that fell; NaN if there are none."""
+        """The share of the attacked samples that were broken; NaN if there are none."""
         return mean(self.success[self.attacked])
 
     @property
     def mean_distance(self) -> float:
-        """Over the attacked samples that fell; NaN if none did."""
-        return mean(self.distance[self.attacked & self.success])
+        """Over the broken samples; NaN if there are none."""
+        return mean(self.distance[self.broken])
 
-    def fooled(self, prediction: NDArray[np.int64], rows: Any = slice(None)) -> NDArray[np.bool_]:
-        if self.target is None:
-            return prediction != self.y[rows]
-        return prediction == self.target[rows]
+    def keep_worst(self, index: Index, other: Self) -> Flags:
+        """Take `other`'s outcomes for the samples `index` where they are worse for the model.
 
-    def judged(self, clean: NDArray[np.int64], prediction: NDArray[np.int64]) -> Self:
-        """The same examples under another model's classes for the samples and for the examples."""
-        success = self.fooled(prediction)
-        return dataclasses.replace(
-            self, clean_prediction=clean, prediction=prediction, success=success
-        )
+        The nearer success is worse, and a wrong class that misses the target is worse than the
+        right one. Returns which of `other`'s samples are nearer successes.
+        """
+        nearer = other.nearest < self.nearest[index]
+        worse = nearer | (self.robust[index] & ~other.robust)
+        self.put(index[worse], other[worse])
+        return nearer
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
+    def arrays(self) -> dict[str, np.ndarray]:
         return {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}
 
-    def __getitem__(self, rows: Any) -> Self:
-        return self._mapped(lambda array: array[rows])
+    def verdicts(self) -> "Verdicts":
+        """Without the samples themselves."""
+        return Verdicts(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Verdicts)})
 
-    def resized(self, rows: int) -> Self:
+    def __getitem__(self, which: Which) -> Self:
+        return self._mapped(lambda array: array[which])
+
+    def copy(self) -> Self:
+        return self._mapped(np.copy)
+
+    def resized(self, count: int) -> Self:
         """An unfilled result of the same kind, for `put`."""
-        return self._mapped(lambda array: np.empty((rows, *array.shape[1:]), array.dtype))
+        return self._mapped(lambda array: np.empty((count, *array.shape[1:]), array.dtype))
 
-    def put(self, rows: Any, other: Self) -> None:
+    def put(self, which: Which, other: Self) -> None:
         for name, array in self.arrays().items():
-            array[rows] = getattr(other, name)
+            array[which] = getattr(other, name)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
+        first = parts[0]
         if len(parts) == 1:
-            return parts[0]
-        joined: Any = {n: np.concatenate([getattr(p, n) for p in parts]) for n in parts[0].arrays()}
-        return dataclasses.replace(parts[0], **joined, seconds=sum(p.seconds for p in parts))
+            return first
+        joined = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in first.arrays()
+        }
+        seconds = sum(part.seconds for part in parts)
+        return first._with(joined | {"seconds": seconds})
 
-    def _mapped(self, function: Callable[[NDArray[Any]], Any]) -> Self:
-        return dataclasses.replace(self, **{n: function(a) for n, a in self.arrays().items()})
+    def _mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
+        return self._with({name: function(array) for name, array in self.arrays().items()})
+
+    def _with(self, fields: Mapping[str, Any]) -> Self:
+        return dataclasses.replace(self, **fields)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class Result(Verdicts):
     """The verdicts with the samples themselves.
 
@@ -145,52 +179,33 @@ class Result(Verdicts):
         original: The untouched samples.
         adversarial: An example for each sample, within the threat, of the samples' own type and
             shape. Where the attack failed, it is the last one tried.
+        unit: What the budget and `distance` are in; a key of `UNITS`.
+        device: What the model ran on.
+        notes: What was decided, cleaned or left out, one sentence each.
+        fallbacks: Where the search took a slower way than usual, and why.
     """
 
-    original: NDArray[Any]
-    adversarial: NDArray[Any]
+    original: np.ndarray
+    adversarial: np.ndarray
+    unit: Unit = "data"
+    device: str = ""
+    notes: tuple[str, ...] = ()
+    fallbacks: tuple[str, ...] = ()
 
-    @classmethod
-    def unattacked(
-        cls,
-        x: NDArray[Any],
-        y: NDArray[np.int64],
-        target: NDArray[np.int64] | None,
-        prediction: NDArray[np.int64],
-    ) -> Self:
-        result = cls(
-            original=x,
-            adversarial=x.copy(),
-            y=y,
-            target=target,
-            clean_prediction=prediction,
-            prediction=prediction.copy(),
-            success=np.empty(len(x), bool),
-            distance=np.zeros(len(x)),
-            masked=np.zeros(len(x), bool),
-            steps=np.zeros(len(x), np.int64),
-        )
-        result.success[:] = result.fooled(prediction)
-        return result
-
-    def within(self, eps: Any) -> Self:
-        """The result at a budget: samples whose example is farther away are left as they were."""
-        near = self.distance <= (np.inf if eps is None else eps)
-        result = self.unattacked(self.original, self.y, self.target, self.clean_prediction)
-        result.put(near, self[near])
-        return dataclasses.replace(
-            result,
-            masked=self.masked & ~result.success,
-            steps=self.steps,
-            seconds=self.seconds,
-            smallest=self.nearest,
-            found_by=None if self.found_by is None else np.where(near, self.found_by, ""),
-            signs=self.signs,
-        )
-
-    def verdicts(self) -> Verdicts:
-        return Verdicts(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Verdicts)})
+    def _figures(self) -> dict[str, str]:
+        return super()._figures() | {"unit": UNITS[self.unit]}
 
 
-def mean(values: NDArray[Any]) -> float:
+def worst_case(results: Sequence[Verdicts]) -> Verdicts:
+    """Each sample's worst outcome under several attacks."""
+    worst, *others = (  # Without the arrays that only some attacks have.
+        dataclasses.replace(result.verdicts(), smallest=None, found_by=None, signs=None).copy()
+        for result in results
+    )
+    for other in others:
+        worst.keep_worst(np.arange(len(worst)), other)
+    return worst
+
+
+def mean(values: np.ndarray) -> float:
     return float(values.mean()) if len(values) else float("nan")

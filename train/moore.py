@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tfadv
-from tfadv.utils.startup import keras
+from tfadv.cli.quiet import keras
 
 Scaling = Literal["log", "minmax", "standard"]
 NETWORKS = {"lenet5": tfadv.models.lenet5, "deep": tfadv.models.deep_flow_net}

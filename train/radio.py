@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tfadv
+from tfadv.cli.quiet import keras
 from tfadv.errors import explained
-from tfadv.utils.startup import keras
 
 NETWORKS = {"cnn": tfadv.models.radio_cnn, "resnet": tfadv.models.radio_resnet}
 
@@ -76,9 +76,9 @@ def main(
     if data is None:
         frames = tfadv.data.generate_radio(rows, np.arange(min_snr, 31, 2), seed)
     else:
-        frames = tfadv.data.load(data)
-    if frames.y is None or not tfadv.radio.is_frames(frames.x):
-        raise tfadv.InputError(f"Expected labelled I/Q frames, received {frames.x.shape}.")
+        frames = tfadv.data.load(data, kind="radio")
+    if frames.y is None:
+        raise tfadv.InputError(f"{frames.source} has no labels.")
     order = np.random.default_rng(seed).permutation(len(frames))
     if frames.snr is not None:
         order = order[frames.snr[order] >= min_snr]

@@ -1,36 +1,43 @@
 """Write a classifier or an attack as a SavedModel, which needs nothing but TensorFlow."""
 
 import contextlib
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
+from numpy.typing import DTypeLike
 
-from tfadv.api.run import check_budget
-from tfadv.attacks import Attack, named
-from tfadv.classifier import metadata as card
-from tfadv.classifier.classifier import Classifier, wrap
+from tfadv.attacks import Method, as_method
+from tfadv.classifier import metadata
+from tfadv.classifier.classifier import ModelLike, as_classifier
 from tfadv.classifier.files import OWN_SIGNATURE
 from tfadv.classifier.gradcam import grad_cam
-from tfadv.classifier.traced import TracedModel
-from tfadv.encoding import ArrayEncoding, Encoding
-from tfadv.engine.function import AttackFunction, mapped
+from tfadv.classifier.metadata import Metadata
+from tfadv.data.dataset import Shape
+from tfadv.encoding import ArrayEncoding
+from tfadv.engine.function import AttackFunction, prepare_for_any_samples
+from tfadv.engine.problem import Problem
 from tfadv.errors import InputError, explained
-from tfadv.storage import folder
+from tfadv.ops.batch import map_batches
+from tfadv.result import Unit
+from tfadv.storage import plain, staged
 from tfadv.threat.threat import Threat
+
+Signatures = dict[str, Callable[..., object]]
+
+_BATCH_SIZE = 64
 
 
 def export(
-    model: Any,
+    model: ModelLike,
     out: str | Path,
     *,
-    attack: Attack | str | None = None,
+    attack: Method | str | None = None,
     threat: Threat | None = None,
-    shape: Sequence[int] | None = None,
-    dtype: Any = "float32",
-) -> None:
+    data: object = None,
+    shape: Shape | None = None,
+    dtype: DTypeLike = "float32",
+) -> Unit:
     """Write a SavedModel to the new folder `out`. Its functions take any number of samples.
 
     A classifier has `logits(x)`, `probabilities(x)` and, if it has a convolution,
@@ -41,80 +48,105 @@ def export(
         out: The folder to write.
         attack: One attack, or its name. It is untargeted.
         threat: What the attack may change.
-        shape: The shape of a sample, where the model does not state it.
-        dtype: The type of the samples. With uint8, examples are whole pixels. A table is float64.
+        data: Samples like those that it will get. They settle the shape, the type, the range of
+            pixels, and a table's columns and units, as they do for `run`.
+        shape: Without data, the shape of a sample, where the model does not state it.
+        dtype: Without data, the samples' type. With uint8, examples are whole pixels. A table is
+            float64.
+
+    Returns:
+        The unit that the budget is in.
     """
+    out = Path(out)
     if (attack is None) != (threat is None):
         raise InputError("Expected an attack and its budget together, or neither.")
-    if Path(out).exists() and (not Path(out).is_dir() or any(Path(out).iterdir())):
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists; choose a new folder.")
-    classifier = wrap(model)
-    sample = classifier.made_up_rows(shape, dtype)
-    encoding = classifier.encoding_for(sample)
-    network = classifier.network(encoding, encoding.encode(sample))
-    rows = tf.TensorSpec((None, *sample.shape[1:]), sample.dtype, "x")
+    classifier = as_classifier(model)
+    problem = prepare_for_any_samples(classifier, data, threat, shape, dtype)
+    samples = tf.TensorSpec((None, *problem.data.x.shape[1:]), problem.data.x.dtype, "x")
     module = tf.Module()
-    module.weights = list(network.variables)
-    with folder.staged(Path(out)) as scratch, explained("Cannot export the model"):
-        if attack is None or threat is None:
-            signatures = _classifier(module, classifier, network, encoding, rows)
-        else:
-            threat = threat.completed(classifier.bounds, classifier.column_names)
-            check_budget(threat, None, encoding)
-            attack = named(attack) if isinstance(attack, str) else attack
-            logits = network.tuned(min(network.batch_size(64), 64), False)
-            logits = dataclasses.replace(logits, xla=False)
-            craft = AttackFunction(network, logits, encoding, attack, threat)
-            specs = [
-                rows,
-                tf.TensorSpec([None], tf.int64, "y"),
-                tf.TensorSpec([], tf.int64, "seed"),
-            ]
-            module.attack = _function(lambda x, y, seed: craft(x, y, seed), *specs)
-            named_output = _function(
-                lambda x, y, seed: {"adversarial": module.attack(x, y, seed)}, *specs
-            )
-            signatures = {"serving_default": named_output}
+    module.weights = list(problem.traced.variables)
+    if attack is None:
+        signatures = _add_classifier(module, problem, samples)
+    else:
+        signatures = _add_attack(module, problem, samples, as_method(attack), data is None)
+    with staged(out) as scratch:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=attack is None)
-        tf.saved_model.save(module, str(scratch), signatures, options)
+        with explained("Cannot export the model"):
+            tf.saved_model.save(module, str(scratch), signatures, options)
         if attack is None:
-            card.write_beside(scratch, classifier.card())
+            bounds = plain(classifier.bounds)
+            known = Metadata(classifier.classes, classifier.encoding, classifier.split, bounds)
+            metadata.write_beside(scratch, known)
+    return problem.budgets.unit
 
 
-def _classifier(
-    module: tf.Module, classifier: Classifier, network: TracedModel, encoding: Encoding, rows: Any
-) -> dict[str, Any]:
+def _add_attack(
+    module: tf.Module, problem: Problem, samples: tf.TensorSpec, attack: Method, made_up: bool
+) -> Signatures:
+    model = problem.model
+    search = model.tuned(min(model.batch_sizes.for_samples(_BATCH_SIZE), _BATCH_SIZE))
+    craft = AttackFunction(problem, search, attack)
+
+    def checked(x: tf.Tensor, y: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies(_range_checks(problem, x) if made_up else []):
+            return craft(tf.identity(x), y, seed)
+
+    specs = samples, tf.TensorSpec([None], tf.int64, "y"), tf.TensorSpec([], tf.int64, "seed")
+    module.attack = _function(checked, *specs)
+    named = _function(lambda x, y, seed: {"adversarial": module.attack(x, y, seed)}, *specs)
+    return {"serving_default": named}
+
+
+def _range_checks(problem: Problem, x: tf.Tensor) -> list[tf.Operation]:
+    """Where the pixels' range was unknown, refuse 0–255 images if the budget suits only 0–1."""
+    (eps,) = problem.budgets.levels
+    threat = problem.threat
+    is_open = problem.data.kind == "image" and threat.bounds is None
+    if not (is_open and threat.norm == "linf" and problem.budgets.unit == "data" and 0 < eps < 1):
+        return []
+    highest = tf.reduce_max(x)
+    like_bytes = (highest > 200) | ((highest > 1) & tf.reduce_all(x == tf.round(x)))
+    like_bytes &= (tf.reduce_min(x) >= 0) & (highest <= 255)
+    message = f"A budget of {eps:.3g} is under one grey level of these 0-255 images."
+    return [tf.debugging.Assert(~like_bytes, [message])]
+
+
+def _add_classifier(module: tf.Module, problem: Problem, samples: tf.TensorSpec) -> Signatures:
+    model = problem.traced
+    encoding = problem.encoding
+
     def features(x: tf.Tensor) -> tf.Tensor:
         return tf.cast(encoding.encode(x), tf.float32)
 
-    def heat(x: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-        return tf.nn.relu(grad_cam(network, encoding, x, label))
-
-    module.logits = _function(lambda x: network.logits(features(x)), rows)
-    module.probabilities = _function(lambda x: _probabilities(module.logits(x), network), rows)
-
     def both(x: tf.Tensor) -> dict[str, tf.Tensor]:
         logits = module.logits(x)
-        return {"logits": logits, "probabilities": _probabilities(logits, network)}
+        return {"logits": logits, "probabilities": model.probabilities(logits)}
 
-    # tfadv brings the encoding back from the card, so it needs the model without it.
-    inputs = encoding.layout(tf.constant(network.probe)).numpy()
-    bare = classifier.network(ArrayEncoding(inputs.dtype), inputs)
+    def heat(x: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        return tf.nn.relu(grad_cam(model, encoding, x, label))
+
+    module.logits = _function(lambda x: model.logits(features(x)), samples)
+    module.probabilities = _function(lambda x: both(x)["probabilities"], samples)
+
+    # tfadv brings the encoding back from the metadata, so it needs the model without it.
+    inputs = encoding.layout(tf.constant(model.probe)).numpy()
+    bare = problem.classifier.traced(ArrayEncoding(inputs.dtype), inputs)
     inner = _function(lambda x: bare.logits(x), tf.TensorSpec((None, *inputs.shape[1:]), name="x"))
-    signatures = {"serving_default": _function(both, rows), OWN_SIGNATURE: inner}
+    signatures = {"serving_default": _function(both, samples), OWN_SIGNATURE: inner}
     with contextlib.suppress(InputError):  # The model has no feature map.
-        specs = rows, tf.TensorSpec([None], tf.int64, "label")
-        maps = _function(lambda x, label: mapped(heat, 1, tf.float32, features(x), label), *specs)
-        maps.get_concrete_function()
+        specs = samples, tf.TensorSpec([None], tf.int64, "label")
+        maps = _function(
+            lambda x, label: map_batches(heat, 1, "float32", features(x), label), *specs
+        )
         module.grad_cam = maps
         signatures["grad_cam"] = _function(lambda x, label: {"map": maps(x, label)}, *specs)
     return signatures
 
 
-def _probabilities(logits: tf.Tensor, network: TracedModel) -> tf.Tensor:
-    """One output's logit is measured from its threshold, which a probability must not be."""
-    return tf.nn.softmax(logits + ([0.0, network.offset] if network.width == 1 else 0.0))
-
-
-def _function(function: Any, *specs: tf.TensorSpec) -> Any:
-    return tf.function(function, specs, autograph=False)
+def _function(function: Callable[..., object], *specs: tf.TensorSpec) -> Callable[..., tf.Tensor]:
+    """Traced at once, so that an error of the trace is not taken for one of saving."""
+    traced = tf.function(function, specs, autograph=False)
+    traced.get_concrete_function()
+    return traced

@@ -1,18 +1,28 @@
 """Adversarial training through `fit`, and training on several devices."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tfadv.api.run import check_budget
-from tfadv.attacks import PGD, Attack, named
-from tfadv.classifier.classifier import Classifier
-from tfadv.engine.function import AttackFunction
+from tfadv.attacks import PGD, Method, as_method
+from tfadv.classifier.classifier import Classifier, ModelLike
+from tfadv.classifier.stand_in import sample_shape
+from tfadv.classifier.traced import TracedModel
+from tfadv.data.dataset import Dataset, Shape
+from tfadv.data.tables.dataframe import is_dataframe
+from tfadv.engine.function import AttackFunction, prepare_for_any_samples
+from tfadv.engine.problem import Problem
 from tfadv.errors import InputError
+from tfadv.result import Unit
 from tfadv.threat.threat import Threat
+
+_BATCH_SIZE = 32
 
 
 class AdversarialTraining(keras.Model):
@@ -23,10 +33,10 @@ class AdversarialTraining(keras.Model):
 
     Args:
         model: A Keras model, or a `Classifier` of one. `fit` then takes the samples as the
-            classifier does, so a table's are raw.
+            classifier does, so a table's rows are raw.
         threat: What may change.
         attack: One attack, or its name. It takes all its steps.
-        shape: The shape of a sample, where the model does not state it.
+        shape: The shape of a sample, where the model does not state it and `fit` is not used.
         seed: Fixes the attack's random draws.
 
     >>> model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2, "softmax")])
@@ -37,46 +47,102 @@ class AdversarialTraining(keras.Model):
 
     def __init__(
         self,
-        model: Any,
+        model: ModelLike,
         *,
         threat: Threat,
-        attack: Attack | str = PGD(steps=5),  # noqa: B008 (an attack is frozen)
-        shape: Sequence[int] | None = None,
+        attack: Method | str = PGD(steps=5),  # noqa: B008 (an attack is frozen)
+        shape: Shape | None = None,
         seed: int = 0,
     ):
         super().__init__()
-        classifier = Classifier(model)
-        if not isinstance(classifier.model, keras.Layer):
-            raise InputError(f"Expected a Keras model to train, received {classifier.model}.")
-        sample = classifier.made_up_rows(shape)
-        encoding = classifier.encoding_for(sample)
-        network = classifier.network(encoding, encoding.encode(sample))
-        network.programs = lambda size: None  # A rewritten copy would keep the first weights.
-        threat = threat.completed(classifier.bounds, classifier.column_names)
-        check_budget(threat, None, encoding)
-        attack = named(attack) if isinstance(attack, str) else attack
-        logits = dataclasses.replace(network.plain(32), xla=False)
-        self.model = classifier.model
+        self.classifier = Classifier(model)
+        if not isinstance(self.classifier.model, keras.Layer):
+            raise InputError(f"Expected a Keras model to train, received {self.classifier.model}.")
+        self.model = self.classifier.model
+        self.threat = threat
+        self.attack = as_method(attack)
         self.seed = seed
-        self._type = sample.dtype
-        craft = AttackFunction(network, logits, encoding, attack, threat, judged=False)
-        # Keras would wrap and search any container that is set as an attribute.
-        self._parts = lambda: (classifier, encoding, craft)
+        self._craft: AttackFunction | None = None
+        if not self._needs_data(shape):
+            self._prepare(None, shape)
         self.built = True
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        classifier, encoding, _ = self._parts()
-        features = tf.cast(encoding.encode(tf.cast(x, self._type)), tf.float32)
-        return classifier.forward(encoding.layout(features), training)
+    @property
+    def unit(self) -> Unit:
+        """What the budget is in, for the data of the last `fit`."""
+        return self._prepared.problem.budgets.unit
 
-    def train_step(self, data: Any) -> Any:
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `fit`, which also takes a DataFrame or a `tfadv.data` data set.
+
+        The data settles its kind, bounds and unit as it does for `tfadv.run`; a stream, by its
+        first batch.
+        """
+        if isinstance(x, Dataset) or is_dataframe(x):
+            data = self._prepare(x if y is None else (x, y)).data
+            x = data.x[:]
+            y = data.y if y is None or np.asarray(y).dtype.kind in "USO" else y
+            if y is None:
+                raise InputError(f"Expected labels to train on, and {data.source} has none.")
+        else:
+            if isinstance(x, Iterator):
+                first = next(x)
+                x = (batch for batch in itertools.chain([first], x))
+            elif isinstance(x, keras.utils.PyDataset):
+                first = x[0]
+            else:
+                first = next(iter(x)) if isinstance(x, tf.data.Dataset) else (x,)
+            samples = np.asarray(keras.utils.unpack_x_y_sample_weight(first)[0])
+            is_double = samples.dtype == np.float64  # Keras trains on those as float32.
+            self._prepare(samples.astype(np.float32) if is_double else samples)
+        return super().fit(x, y, *args, **kwargs)
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        problem = self._prepared.problem
+        features = problem.encoding.encode(tf.cast(x, problem.data.x.dtype))
+        inputs = problem.encoding.layout(tf.cast(features, tf.float32))
+        return self.classifier.forward(inputs, training)
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
-        *_, craft = self._parts()
+        craft = self._prepared
+        like = craft.problem.data.x
+        x = tf.ensure_shape(tf.cast(x, like.dtype), (None, *like.shape[1:]))
         one_hot = len(y.shape) > 1 and y.shape[-1] != 1
         labels = tf.argmax(y, -1) if one_hot else tf.reshape(tf.cast(y, tf.float32) + 0.5, [-1])
-        x = tf.ensure_shape(tf.cast(x, self._type), (None, *craft.network.shape))
         seed = tf.cast(self.optimizer.iterations, tf.int64) + (self.seed << 32)
         return super().train_step((tf.stop_gradient(craft(x, labels, seed)), y, weights))
+
+    @property
+    def _prepared(self) -> AttackFunction:
+        if self._craft is None:
+            raise InputError("The model does not tell what its samples are like; use `fit` first.")
+        return self._craft
+
+    def _needs_data(self, shape: Shape | None) -> bool:
+        """Whether only the data can tell the samples' shape, their unit or the rules' columns."""
+        if (encoding := self.classifier.encoding) is not None:
+            return not encoding.is_scaled
+        rules = self.threat.rules
+        return not sample_shape(self.classifier, shape) or bool(rules and rules.columns is None)
+
+    def _prepare(self, data: object, shape: Shape | None = None) -> Problem:
+        problem = prepare_for_any_samples(self.classifier, data, self.threat, shape)
+        for caution in () if data is None else problem.cautions:
+            warnings.warn(caution, stacklevel=3)
+        traced = problem.traced
+        live = TracedModel(
+            traced.source,
+            traced.forward,
+            traced.probe,
+            self.classifier.threshold,
+            live_weights=True,
+        )
+        few = problem.data.take(problem.index[:1])  # Its shape and type, without holding it all.
+        kept = dataclasses.replace(problem, model=live, data=few)
+        self._craft = AttackFunction(kept, live.exact(_BATCH_SIZE), self.attack, judged=False)
+        self.train_function = self.test_function = self.predict_function = None
+        return problem
 
 
 def strategy() -> tf.distribute.Strategy:

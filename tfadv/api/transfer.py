@@ -1,21 +1,22 @@
 """Score examples that were crafted on one model on another."""
 
 import dataclasses
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tfadv.api.run import prepare
-from tfadv.classifier.classifier import Classifier, wrap
+from tfadv.classifier.classifier import ModelLike
 from tfadv.data.dataset import Dataset
 from tfadv.data.labels import positions
-from tfadv.encoding import TableEncoding
+from tfadv.engine.prepare import prepare
 from tfadv.errors import InputError
-from tfadv.result import Result
+from tfadv.result import Labels, Result, Verdicts
+from tfadv.threat.goal import goal_for
+
+V = TypeVar("V", bound=Verdicts)
 
 
-def transfer(result: Result, model: Any, data: Dataset | None = None) -> Result:
+def transfer(result: Result, model: ModelLike, data: Dataset | None = None) -> Result:
     """Another model's verdict on a result's examples.
 
     `success_rate` is then the share that transfers, among the samples that this model gets right.
@@ -27,38 +28,47 @@ def transfer(result: Result, model: Any, data: Dataset | None = None) -> Result:
             table's columns are matched to the target's by name.
 
     >>> import tfadv
-    >>> x, threat = np.float32([[0.2, 0.0], [2.0, 0.0]]), tfadv.Threat("linf", 0.5)
-    >>> crafted = tfadv.run(lambda x: x, x, attack=tfadv.MIFGSM(), threat=threat)
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]
+    >>> crafted = tfadv.run(lambda x: x, x, attack="mifgsm", threat=tfadv.Threat("linf", 0.5))
     >>> transfer(crafted, lambda x: 3 * x).success_rate
     0.5
     """
-    target = Target(wrap(model), data or Dataset.of(result.original, result.y))
-    return result.judged(target.predict(result.original), target.predict(result.adversarial))
+    if data is None:
+        data = Dataset(x=result.original, y=result.y)
+    target = TransferTarget(model, data)
+    return judged(result, target.predict(result.original), target.predict(result.adversarial))
 
 
-class Target:
+def judged(result: V, clean: Labels, prediction: Labels) -> V:
+    """The same examples, under another model's classes for the samples and for the examples."""
+    label = result.y if result.target is None else result.target
+    success = goal_for(result.target).reached(prediction, label)
+    return dataclasses.replace(
+        result, clean_prediction=clean, prediction=prediction, success=success
+    )
+
+
+class TransferTarget:
     """A model that judges examples of `data`, in the data's class numbers."""
 
-    def __init__(self, classifier: Classifier, data: Dataset, width: int | None = None):
-        encoding = classifier.encoding
-        if data.columns is not None:
-            shape = classifier.input_shape
-            encoding = encoding.matched(data) if encoding else TableEncoding.unscaled(data, shape)
-        self.job = prepare(classifier, dataclasses.replace(data, y=None), encoding, 0, None)
+    def __init__(self, model: ModelLike, data: Dataset, class_count: int | None = None):
+        self.problem = prepare(model, dataclasses.replace(data, y=None))
+        classifier = self.problem.classifier
+        count = self.problem.model.class_count
         self.name = classifier.source or "the target model"
-        count = self.job.network.classes
         self.numbers = np.arange(count)
         if classifier.classes and data.classes:
             self.numbers = positions(classifier.classes, data.classes, self.name)
-        elif count != (width or count) or (data.y is not None and data.y.max() >= count):
+        elif count != (class_count or count) or (data.y is not None and data.y.max() >= count):
             raise InputError(
                 f"{self.name} has {count} classes, which are not the source's; give both models "
                 "their class names."
             )
 
-    def predict(self, x: NDArray[Any]) -> NDArray[np.int64]:
-        size = self.job.network.batch_size(len(x))
-        classes = dataclasses.replace(self.job, size=size).predict(x)
+    def predict(self, x: np.ndarray) -> Labels:
+        model = self.problem.model
+        features = self.problem.encoding.encode(x).astype(np.float32)
+        classes = model.labels(features, model.batch_sizes.for_samples(len(x)))
         if np.any(classes < 0):
-            raise InputError(f"{self.name} returns NaN for some of the rows.")
+            raise InputError(f"{self.name} returns NaN for some of the samples.")
         return self.numbers[classes]

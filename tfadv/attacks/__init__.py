@@ -1,7 +1,6 @@
 """The attacks, and the pieces that a new one is made from."""
 
 import dataclasses
-from typing import Any
 
 from tfadv.attacks import parts, perlin, transforms
 from tfadv.attacks.apgd import APGD, CAPGD
@@ -24,6 +23,7 @@ __all__ = [
     "Feedback",
     "State",
     "Task",
+    "as_method",
     "named",
     "parts",
     "perlin",
@@ -43,10 +43,16 @@ def defaults(*, transfers: bool) -> list[str]:
     return ["auto", "mifgsm"] if transfers else ["auto"]
 
 
-def named(name: str, **settings: object) -> Any:
+def named(name: str, **settings: object) -> Method:
     """An attack from its name, with those of the `settings` that it has."""
     if name.lower() not in ATTACKS:
         raise InputError(f"Expected an attack among {', '.join(ATTACKS)}, received {name!r}.")
     kind = ATTACKS[name.lower()]
     own = {field.name for field in dataclasses.fields(kind) if field.init}
     return kind(**{key: value for key, value in settings.items() if key in own})
+
+
+def as_method(attack: Method | str) -> Method:
+    if not isinstance(attack, Method | str):
+        raise InputError(f"Expected an attack, such as PGD(), or its name; received {attack!r}.")
+    return named(attack) if isinstance(attack, str) else attack

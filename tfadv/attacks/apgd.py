@@ -7,23 +7,32 @@ from typing import ClassVar, Literal
 import tensorflow as tf
 
 from tfadv.attacks import parts
-from tfadv.attacks.base import Attack, Feedback, State, Task, split
+from tfadv.attacks.base import Attack, Feedback, State, Task
+from tfadv.ops.batch import choose, flatten
 from tfadv.rules.repair import penalty
-from tfadv.threat.region import choose, flatten
+from tfadv.threat.goal import split
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class APGD(Attack):
     """Auto-PGD (Croce and Hein 2020).
 
-    The step starts at twice the budget, and each move blends 0.75 of it with 0.25 of the last.
-    At checkpoints, if under 75% of the steps gained, it halves and goes back to the best point.
+    With `z = project(delta + η · sign(∇ loss))`, each step is
+    `delta ← project(delta + 0.75 · (z - delta) + 0.25 · (delta - previous))`. η starts at twice the
+    budget. At checkpoints, if under 75% of the steps gained, it halves and `delta` goes back to the
+    best point.
 
     Args:
         steps: The most gradients that a sample takes from each start.
         restarts: How many starts a sample gets until it is misclassified.
         loss: "ce" climbs the log-odds. "dlr" aims each start at the next likeliest class, by the
             difference-of-logits ratio, or by the plain difference below four classes.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> threat = tfadv.Threat("linf", 0.5)
+    >>> tfadv.run(lambda x: x, x, attack=APGD(steps=10), threat=threat).success
+    array([ True, False])
     """
 
     dynamic: ClassVar[tuple[str, ...]] = ("steps",)
@@ -32,8 +41,8 @@ class APGD(Attack):
     restarts: int = 1
     loss: Literal["ce", "dlr"] = "ce"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         self.require(self.loss in ("ce", "dlr"), "the loss ce or dlr")
 
     def start(self, task: Task) -> tf.Tensor:
@@ -127,9 +136,16 @@ class APGD(Attack):
 class CAPGD(APGD):
     """Constrained APGD (Simonetto, Ghamizi and Cordy 2024), for a threat with rules.
 
-    The first start is the sample itself, and later ones are random. Each step also descends a
-    penalty on the broken relations, scaled to the gradient's mean size. Every point that the model
-    sees is repaired first, as in all attacks under rules.
+    It is APGD along `∇ loss - mean|∇ loss| · ∇ penalty / max|∇ penalty|`, where the penalty sums
+    the breaches of the relations. The first start is the sample itself, and later ones are random.
+    Every point that the model sees is repaired first, as in all attacks under rules.
+
+    >>> import tfadv
+    >>> rules = tfadv.Rules(frozen=["a"], relations=["b <= 1"], columns=["a", "b"])
+    >>> x = [[0.5, 0.0], [1.5, 0.0]]  # For this model, a sample is its own logits.
+    >>> threat = tfadv.Threat("linf", 2, rules=rules)
+    >>> tfadv.run(lambda x: x, x, attack=CAPGD(steps=10), threat=threat).success
+    array([ True, False])
     """
 
     restarts: int = 2

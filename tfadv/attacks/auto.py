@@ -9,30 +9,44 @@ from tfadv.attacks.carlini_wagner import CarliniWagner
 from tfadv.attacks.minimum_norm import DDN, FMN
 from tfadv.attacks.sigma_zero import SigmaZero
 from tfadv.attacks.sign import PGD
+from tfadv.classifier.model import Access
+from tfadv.storage.schema import Norm
+from tfadv.threat.goal import Goal
 from tfadv.threat.threat import Threat
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Auto(Method):
-    """The worst case of several attacks for each sample, with a check for misleading results.
+    """Each sample's worst case under several attacks, in the manner of Croce and Hein (2020).
 
-    Cheap attacks go first. Each later one takes only the samples that still stand, at the largest
-    budget that they stand at. `Square` comes last, and needs no gradient.
+    It keeps `argmin ‖delta‖` over all the attacks' successes. Cheap attacks go first. Each later
+    one takes only the samples that are still correct, at the largest budget at which they are.
+    `Square` comes last, and needs no gradient. It warns where the result may mislead.
 
     Args:
         steps: The steps of each gradient attack. σ-zero takes ten times as many.
         rivals: How many of each sample's likeliest wrong classes APGD aims at in turn.
-        queries: Square's points for a sample whose gradients are in doubt. Others get `steps`.
+        queries: Square's queries for a sample whose gradients are suspect. Others get `steps`.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> threat = tfadv.Threat("linf", 0.5)
+    >>> tfadv.run(lambda x: x, x, attack=Auto(), threat=threat).success
+    array([ True, False])
     """
 
-    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l0")
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
+    needs: ClassVar[Access] = Access.SCORES
     minimises: ClassVar[bool] = True
 
     steps: int = 100
     rivals: int = 3
     queries: int = 5000
 
-    def stages(self, threat: Threat, classes: int, *, targeted: bool, curve: bool) -> list[Attack]:
+    def check(self) -> None:
+        self.require_counts(steps=self.steps, rivals=self.rivals, queries=self.queries)
+
+    def stages(self, threat: Threat, class_count: int, goal: Goal, *, curve: bool) -> list[Attack]:
         """The gradient attacks. For a `curve`, each sample's smallest distance is sought first."""
         steps = self.steps
         half = max(self.steps // 2, 1)
@@ -42,6 +56,6 @@ class Auto(Method):
         if threat.norm == "l2":
             nearest = [DDN(steps=steps, refine=True), CarliniWagner(steps=half)]
         kind = APGD if threat.rules is None else CAPGD
-        starts = 1 if targeted else min(self.rivals, classes - 1)
+        starts = 1 if goal.targeted else min(self.rivals, class_count - 1)
         bounded: list[Attack] = [kind(steps=steps), kind(steps=half, loss="dlr", restarts=starts)]
         return [*nearest, *bounded] if curve else [PGD(steps=min(steps, 10)), *bounded, nearest[0]]

@@ -8,15 +8,15 @@ from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
-from tfadv.classifier.traced import TracedModel
+from tfadv.classifier.model import Access, Model
 from tfadv.errors import InputError
-from tfadv.graph.tuning import Function
 from tfadv.ops import random
+from tfadv.ops.batch import Function
+from tfadv.storage.schema import Norm
+from tfadv.threat.goal import Goal
 from tfadv.threat.region import Region
 
 State = dict[str, tf.Tensor]
-
-_COUNTS = ("steps", "restarts", "copies", "blocks", "kernel_size", "rivals", "queries")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,23 +25,28 @@ class Task:
 
     Attributes:
         region: Where each sample's perturbation may lie.
+        goal: What counts as success.
         label: Each sample's true class, or its target in a targeted run.
-        targeted: Whether `label` is the class to reach and not the one to leave.
         keys: Each sample's key for `tfadv.ops.random`.
         restart: How many times each sample has been started before.
         early_stop: Whether a sample may stop before its steps run out.
         logits: The searched model, for what an attack works out once at the start.
-        network: The model as a whole, for more than its logits.
+        model: The model as a whole, for more than its logits.
     """
 
     region: Region
+    goal: Goal
     label: tf.Tensor
-    targeted: bool
     keys: tf.Tensor
     restart: tf.Tensor
     early_stop: bool
     logits: Function
-    network: TracedModel
+    model: Model
+
+    @property
+    def targeted(self) -> bool:
+        """Whether `label` is the class to reach and not the one to leave."""
+        return self.goal.targeted
 
     def zeros(self) -> tf.Tensor:
         return tf.zeros_like(self.region.origin)
@@ -51,20 +56,18 @@ class Task:
         return random.mix(self.keys, step + 2**16)
 
     def loss(self, logits: tf.Tensor) -> tf.Tensor:
-        """The log-odds of the attack's goal: the target, or any class but the true one."""
-        return log_odds(logits, self.label) * (1 if self.targeted else -1)
+        """The log-odds of the goal."""
+        return self.goal.loss(logits, self.label)
 
     def margin(self, logits: tf.Tensor) -> tf.Tensor:
         """By how much each sample is past the boundary; negative until the model is fooled."""
-        own, others = split(logits, self.label)
-        lead = own - tf.reduce_max(others, axis=1)
-        return lead if self.targeted else -lead
+        return self.goal.margin(logits, self.label)
 
 
 class Feedback(NamedTuple):
     """What the engine found at the point that an attack gave."""
 
-    step: tf.Tensor  # How many points this sample gave before.
+    step: tf.Tensor  # How many queries this sample made before.
     logits: tf.Tensor
     objective: tf.Tensor | None
     gradient: tf.Tensor | None
@@ -76,23 +79,39 @@ class Feedback(NamedTuple):
 class Method:
     """An attack or a suite of them: its name, its settings and what it can be asked."""
 
-    norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2")
+    # The least that a model must tell it.
+    needs: ClassVar[Access] = Access.GRADIENTS
     # Keep the smallest success, which needs no budget, and not the first.
     minimises: ClassVar[bool] = False
     # Meant for other models too, so by default a sample takes every step.
     transfers: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        for name in (*_COUNTS, "step_size"):
-            value = getattr(self, name, None)
-            kind = numbers.Real if name == "step_size" else numbers.Integral
-            if value is not None and not (isinstance(value, kind) and 0 < float(value) < math.inf):
-                noun = "number" if name == "step_size" else "whole number"
-                raise InputError(f"Expected {name} to be a {noun} above 0, received {value!r}.")
+        # Inside the engine's loop, some settings are tensors that stand for checked numbers.
+        if not any(map(tf.is_symbolic_tensor, vars(self).values())):
+            self.check()
+
+    def check(self) -> None:
+        """Refuse settings that make no sense."""
 
     def require(self, holds: bool, expected: str) -> None:
         if not holds:
             raise InputError(f"Expected {expected}, received {self}.")
+
+    def require_counts(self, **counts: int) -> None:
+        for name, count in counts.items():
+            if not (isinstance(count, numbers.Integral) and count > 0):
+                raise InputError(f"Expected {name} to be an integer above 0, received {count!r}.")
+
+    def check_threat(self, norm: Norm, has_budget: bool = True) -> None:
+        name = type(self).__name__
+        if norm not in self.norms:
+            raise InputError(
+                f"{name} works under {' or '.join(self.norms)}, but the norm is {norm}."
+            )
+        if not (has_budget or self.minimises):
+            raise InputError(f"{name} needs a budget: Threat({norm!r}, eps).")
 
     @property
     def name(self) -> str:
@@ -109,7 +128,20 @@ class Attack(Method, abc.ABC):
     # Stop once a forward pass shows that the new point fools, which saves many gradients.
     looks_ahead: ClassVar[bool] = False
     # Fields that reach the loop as tensors, so that changing them traces nothing.
-    dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size")
+    dynamic: ClassVar[tuple[str, ...]] = ()
+
+    # The engine reads these. An attack makes one a setting by declaring it as a field.
+    steps = 1  # Roughly how many steps a sample takes.
+    restarts = 1  # How many starts a sample gets until it is misclassified.
+    confidence = 0.0  # The margin in logits that an example must reach.
+
+    def check(self) -> None:
+        self.require_counts(steps=self.steps, restarts=self.restarts)
+
+    def require_step_size(self, step_size: float | None) -> None:
+        if step_size is None or (isinstance(step_size, numbers.Real) and 0 < step_size < math.inf):
+            return
+        raise InputError(f"Expected step_size to be a number above 0, received {step_size!r}.")
 
     @abc.abstractmethod
     def init(self, task: Task) -> State:
@@ -131,16 +163,3 @@ class Attack(Method, abc.ABC):
     @abc.abstractmethod
     def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
         """The next state, and which samples are done."""
-
-
-def split(logits: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The logit of `label`, and all logits with that one at minus infinity."""
-    chosen = label[:, None] == tf.range(logits.shape[1])
-    own = tf.reduce_sum(tf.where(chosen, logits, 0.0), axis=1)
-    return own, tf.where(chosen, -math.inf, logits)
-
-
-def log_odds(logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-    """log(p / (1 - p)) of `label`. It has cross-entropy's direction, and never underflows."""
-    own, others = split(logits, label)
-    return own - tf.reduce_logsumexp(others, axis=1)

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.attacks.schedules import adam
-from tfadv.threat.region import choose
+from tfadv.ops.batch import choose
+from tfadv.storage.schema import Norm
 
 _PACE = 0.1  # The share of the expected distance that Adam's first step covers.
 
@@ -30,10 +31,17 @@ class CarliniWagner(Attack):
         constant: The first c.
         tanh: Keep to two-sided bounds by a change of variables, and not by clipping.
         warm: Start a round where the last one ended, and not at the clean sample.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> result = tfadv.run(lambda x: x, x, attack=CarliniWagner(), threat=tfadv.Threat("l2"))
+    >>> result.distance.round(1)
+    array([0.1, 1.4])
     """
 
-    norms: ClassVar[tuple[str, ...]] = ("l2",)
+    norms: ClassVar[tuple[Norm, ...]] = ("l2",)
     minimises: ClassVar[bool] = True
+    dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size")
 
     steps: int = 50
     rounds: int = 4
@@ -43,8 +51,9 @@ class CarliniWagner(Attack):
     tanh: bool = False
     warm: bool = True
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
+        self.require_step_size(self.step_size)
         self.require(self.rounds >= 1 and self.confidence >= 0, "rounds ≥ 1 and confidence ≥ 0")
         self.require(self.constant is None or self.constant > 0, "a constant above 0")
 
@@ -64,14 +73,16 @@ class CarliniWagner(Attack):
     def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
         region = task.region
         short = tf.nn.relu(self.confidence + 2 * feedback.noise - feedback.objective)
-        size = region.magnitude(state["delta"])
+        magnitude = region.magnitude(state["delta"])
         state = {**state, **self._calibrated(state, feedback, short, task)}
         state["won"] |= feedback.fooled
-        state["best"] = tf.where(feedback.fooled, tf.minimum(size, state["best"]), state["best"])
+        state["best"] = tf.where(
+            feedback.fooled, tf.minimum(magnitude, state["best"]), state["best"]
+        )
 
         pull = region.per_sample(state["c"] * tf.sign(short)) * feedback.gradient
         state |= self._adam(state, 2 * state["delta"] - pull, task)
-        loss = size**2 + state["c"] * short
+        loss = magnitude**2 + state["c"] * short
         steps = tf.cast(self.steps, tf.float32)
         checking = state["t"] % tf.maximum(steps // 10, 10) == 0
         over = (state["t"] >= steps) | (checking & ~(loss < 0.9999 * state["checked"]))

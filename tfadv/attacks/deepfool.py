@@ -6,8 +6,9 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfadv.attacks.base import Attack, Feedback, State, Task, split
-from tfadv.threat.region import choose
+from tfadv.attacks.base import Attack, Feedback, State, Task
+from tfadv.ops.batch import choose
+from tfadv.threat.goal import split
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,17 +22,24 @@ class DeepFool(Attack):
         steps: The most steps that a sample takes.
         candidates: How many of each sample's highest classes count, its own among them.
         overshoot: The share by which the sum of the steps is lengthened, to cross the boundary.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> result = tfadv.run(lambda x: x, x, attack=DeepFool(), threat=tfadv.Threat("linf"))
+    >>> result.distance.round(1)
+    array([0.1, 1. ])
     """
 
     minimises: ClassVar[bool] = True
     looks_ahead: ClassVar[bool] = True
+    dynamic: ClassVar[tuple[str, ...]] = ("steps",)
 
     steps: int = 50
     candidates: int = 10
     overshoot: float = 0.02
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         self.require(self.candidates >= 2 and self.overshoot >= 0, "candidates ≥ 2, overshoot ≥ 0")
 
     def init(self, task: Task) -> State:

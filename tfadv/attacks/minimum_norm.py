@@ -12,19 +12,22 @@ import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.attacks.schedules import cosine
-from tfadv.threat.region import length
+from tfadv.ops.batch import length
+from tfadv.storage.schema import Norm
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Radial(Attack):
     minimises: ClassVar[bool] = True
+    dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size")
 
     steps: int = 100
     gamma: float = 0.05
     step_size: float | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
+        self.require_step_size(self.step_size)
         self.require(0 < self.gamma < 1, "a gamma between 0 and 1")
 
     def init(self, task: Task) -> State:
@@ -36,8 +39,8 @@ class _Radial(Attack):
 class DDN(_Radial):
     """Decoupled direction and norm (Rony et al. 2019).
 
-    A gradient step sets the direction. The norm is then set to a radius that is multiplied by
-    1 - `gamma` after a success, and by 1 + `gamma` after a failure.
+    Each step is `delta ← radius · unit(delta + step_size · unit(∇ loss))`. The radius is multiplied
+    by 1 - `gamma` after a success, and by 1 + `gamma` after a failure.
 
     Args:
         steps: How many gradients a sample takes.
@@ -45,9 +48,15 @@ class DDN(_Radial):
         refine: For a tighter result, let that rate fall to 0.001, and in the second half climb
             the margin in place of the log-odds.
         step_size: The first step, which falls along a cosine to a hundredth of itself.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> result = tfadv.run(lambda x: x, x, attack=DDN(), threat=tfadv.Threat("l2"))
+    >>> result.distance.round(1)
+    array([0.1, 1.4])
     """
 
-    norms: ClassVar[tuple[str, ...]] = ("l2",)
+    norms: ClassVar[tuple[Norm, ...]] = ("l2",)
 
     refine: bool = False
 
@@ -70,28 +79,30 @@ class DDN(_Radial):
         direction = region.unit(delta + region.per_sample(stride) * region.unit(gradient))
         moved = region.clip(region.per_sample(radius) * direction)
         late = (2 * feedback.step >= self.steps) & self.refine
-        return {
-            "delta": moved,
-            "radius": radius,
-            "best": best,
-            "late": late,
-        }, feedback.step + 1 >= self.steps
+        new = {"delta": moved, "radius": radius, "best": best, "late": late}
+        return new, feedback.step + 1 >= self.steps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FMN(_Radial):
     """The fast minimum-norm attack (Pintor et al. 2021), under L∞, L2 or L0.
 
-    It climbs the margin, and projects onto a ball whose radius changes at a rate that falls along
-    a cosine from `gamma` to 0.001.
+    Each step is `delta ← project(delta + step_size · unit(∇ margin))`, onto a ball that shrinks
+    after a success and grows after a failure. That rate falls along a cosine from `gamma` to 0.001.
 
     Args:
         steps: How many gradients a sample takes.
         gamma: The radius's first rate of change.
         step_size: The first step's Euclidean length, which falls to a hundredth of itself.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> result = tfadv.run(lambda x: x, x, attack=FMN(), threat=tfadv.Threat("linf"))
+    >>> result.distance.round(1)
+    array([0.1, 1. ])
     """
 
-    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l0")
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         return task.margin(logits)
@@ -125,8 +136,8 @@ class FMN(_Radial):
 
 
 def _best(state: State, feedback: Feedback, task: Task) -> tf.Tensor:
-    size = task.region.magnitude(state["delta"])
-    return tf.where(feedback.fooled, tf.minimum(size, state["best"]), state["best"])
+    magnitude = task.region.magnitude(state["delta"])
+    return tf.where(feedback.fooled, tf.minimum(magnitude, state["best"]), state["best"])
 
 
 def _outwards(state: State, feedback: Feedback, gradient: tf.Tensor, task: Task) -> tf.Tensor:

@@ -7,19 +7,29 @@ import tensorflow as tf
 
 from tfadv.attacks import parts
 from tfadv.attacks.base import Attack, Feedback, State, Task
+from tfadv.classifier.model import Access
+from tfadv.storage.schema import Norm
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Noise(Attack):
-    """Random noise at the full budget: ±eps under L∞, and white Gaussian noise under L2.
+    """Random noise at the full budget: the control of Goodfellow, Shlens and Szegedy (2015).
 
-    Under L0, `eps` values move by their whole range.
+    With `n` standard normal, `delta = eps · sign(n)` under L∞ and `eps · n / ‖n‖` under L2. Under
+    L0, `eps` values move by their whole range.
 
     Args:
         restarts: How many draws a sample gets until it is misclassified.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> threat = tfadv.Threat("linf", 0.5)
+    >>> tfadv.run(lambda x: x, x, attack=Noise(restarts=20), threat=threat).success
+    array([ True, False])
     """
 
-    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l0")
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
+    needs: ClassVar[Access] = Access.LABELS
 
     restarts: int = 1
 

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfadv.attacks.base import Task, log_odds, split
+from tfadv.attacks.base import Task
 from tfadv.attacks.perlin import fractal_noise
 from tfadv.classifier.gradcam import grad_cam
 from tfadv.ops import random
+from tfadv.ops.batch import flatten, largest
 from tfadv.ops.spatial import Grid, blur
-from tfadv.threat.region import flatten, largest
+from tfadv.threat.goal import log_odds, split
 
 Start = Callable[[Task], tf.Tensor]
 Mask = Callable[[Task, tf.Tensor], tf.Tensor]
@@ -85,7 +85,7 @@ def grad_cam_mask(threshold: float, fraction: float | None, layer: str | None) -
 
     def mask(task: Task, label: tf.Tensor) -> tf.Tensor:
         region = task.region
-        heat = grad_cam(task.network, region.encoding, region.origin, label, layer)
+        heat = grad_cam(task.model, region.encoding, region.origin, label, layer)
         if fraction is not None:
             return top_share(task, heat, fraction)
         heat = _among_movable(task, heat)
@@ -104,7 +104,7 @@ def first_gradient(task: Task, label: tf.Tensor) -> tf.Tensor:
     return tape.gradient(odds, x)
 
 
-def top_share(task: Task, scores: tf.Tensor, fraction: Any) -> tf.Tensor:
+def top_share(task: Task, scores: tf.Tensor, fraction: float | tf.Tensor) -> tf.Tensor:
     """A mask of the `fraction` of each sample's points that score highest; at least one."""
     count = tf.maximum(tf.round(fraction * float(math.prod(scores.shape[1:]))), 1)
     return tf.cast(largest(_among_movable(task, scores), count), tf.float32)

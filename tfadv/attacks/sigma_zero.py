@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.attacks.schedules import adam, cosine
+from tfadv.storage.schema import Norm
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,9 +18,15 @@ class SigmaZero(Attack):
     Adam, at a rate that falls from 1 to 0.1, descends `max(-margin, 0) + mean(d² / (d² + sigma))`.
     Changes under a threshold go back to 0. It starts at `threshold`, rises after a success and
     falls after a failure, by a hundredth of the rate.
+
+    >>> import tfadv
+    >>> x = [[0.6, 0.4, 0.0]]  # For this model, a sample is its own logits.
+    >>> threat = tfadv.Threat("l0", bounds=(0, 1))
+    >>> tfadv.run(lambda x: x, x, attack=SigmaZero(steps=100), threat=threat).distance
+    array([1.])
     """
 
-    norms: ClassVar[tuple[str, ...]] = ("l0",)
+    norms: ClassVar[tuple[Norm, ...]] = ("l0",)
     minimises: ClassVar[bool] = True
     dynamic: ClassVar[tuple[str, ...]] = ("steps",)
 
@@ -27,8 +34,8 @@ class SigmaZero(Attack):
     sigma: float = 0.001
     threshold: float = 0.3
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         self.require(
             self.sigma > 0 and 0 <= self.threshold <= 1, "sigma > 0, a threshold in [0, 1]"
         )

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfadv.attacks import parts, transforms
-from tfadv.attacks.base import Attack, Feedback, State, Task, log_odds
-from tfadv.threat.region import choose, flatten
+from tfadv.attacks.base import Attack, Feedback, State, Task
+from tfadv.ops.batch import choose, flatten
+from tfadv.threat.goal import TargetClass
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,10 +50,22 @@ class BIM(Attack):
         steps: The most gradients that a sample takes.
         step_size: In the budget's units. The default is 2.5 budgets over `steps`, but no less
             than a quarter of the budget and no more than all of it.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> threat = tfadv.Threat("linf", 0.5)
+    >>> tfadv.run(lambda x: x, x, attack=BIM(steps=5), threat=threat).success
+    array([ True, False])
     """
+
+    dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size")
 
     steps: int = 10
     step_size: float | None = None
+
+    def check(self) -> None:
+        super().check()
+        self.require_step_size(self.step_size)
 
     def recipe(self) -> Recipe:
         return Recipe()
@@ -83,8 +96,8 @@ class BIM(Attack):
         return point if transform is None else transform(task, point, task.keys_at(step))
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
-        climbs = task.targeted or self.recipe().aim is not None
-        return log_odds(logits, state["label"]) * (1 if climbs else -1)
+        goal = task.goal if self.recipe().aim is None else TargetClass()
+        return goal.loss(logits, state["label"])
 
     def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
         copies = self.recipe().copies
@@ -113,16 +126,24 @@ class BIM(Attack):
         length = self.step_size
         share = 1 / tf.cast(self.steps, tf.float32)
         if length is None:
-            length = region.eps * (
-                share if self.transfers else tf.clip_by_value(2.5 * share, 0.25, 1)
-            )
+            share = share if self.transfers else tf.clip_by_value(2.5 * share, 0.25, 1)
+            length = region.eps * share
         direction = region.steepest(gradient * state.get("mask", 1.0))
         return {**state, "delta": region.project(state["delta"] + length * direction)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FGSM(BIM):
-    """The fast gradient sign method (Goodfellow, Shlens and Szegedy 2015): `eps · sign(∇ loss)`."""
+    """The fast gradient sign method (Goodfellow, Shlens and Szegedy 2015).
+
+    One step: `delta = eps · sign(∇ loss)`.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> threat = tfadv.Threat("linf", 0.5)
+    >>> tfadv.run(lambda x: x, x, attack=FGSM(), threat=threat).success
+    array([ True, False])
+    """
 
     steps: int = dataclasses.field(default=1, init=False, repr=False)
     step_size: float | None = dataclasses.field(default=None, init=False, repr=False)
@@ -130,10 +151,18 @@ class FGSM(BIM):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PGD(BIM):
-    """Projected gradient descent (Madry et al. 2018): BIM from a random start.
+    """Projected gradient descent (Madry et al. 2018).
+
+    From a uniform draw in the ball, it repeats `delta ← project(delta + step_size · sign(∇ loss))`.
 
     Args:
         restarts: How many starts a sample gets until it is misclassified.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> threat = tfadv.Threat("linf", 0.5)
+    >>> tfadv.run(lambda x: x, x, attack=PGD(steps=10), threat=threat).success
+    array([ True, False])
     """
 
     steps: int = 20
@@ -147,12 +176,21 @@ class PGD(BIM):
 class GCBIM(BIM):
     """GC-BIM (Zhou, Zhang and Zhang 2023): BIM towards a class, inside that class's Grad-CAM mask.
 
-    With no target given, it aims at each sample's runner-up.
+    Repeats `delta ← project(delta + step_size · mask · sign(∇ log-odds of the class))`. With no
+    target given, it aims at each sample's runner-up.
 
     Args:
         threshold: The mask is where the map reaches this share of its maximum.
         fraction: In place of the threshold, the share of points in the mask.
         layer: The Keras layer whose output is read. The default is the last convolution's block.
+
+    >>> import tfadv
+    >>> frames = tfadv.data.generate_radio(4)
+    >>> attack = GCBIM(steps=5, fraction=0.25)
+    >>> threat = tfadv.Threat("linf", 0.1)
+    >>> result = tfadv.run(tfadv.models.RADIO_CNN, frames.x, attack=attack, threat=threat)
+    >>> bool(0 < tfadv.metrics.changed_share(result).max() <= 0.25)
+    True
     """
 
     dynamic: ClassVar[tuple[str, ...]] = ("steps", "step_size", "threshold", "fraction")
@@ -162,8 +200,8 @@ class GCBIM(BIM):
     fraction: float | None = None
     layer: str | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         shares = 0 <= self.threshold <= 1 and (self.fraction is None or 0 < self.fraction <= 1)
         self.require(shares, "a threshold and a fraction from 0 to 1")
 

@@ -7,36 +7,46 @@ from typing import ClassVar
 import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Feedback, State, Task
+from tfadv.classifier.model import Access
 from tfadv.ops import random
+from tfadv.ops.batch import choose, flatten, largest
 from tfadv.ops.spatial import Grid
-from tfadv.threat.region import choose, flatten, largest
+from tfadv.storage.schema import Norm
 
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # As shares of the steps.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Square(Attack):
-    """Square (Andriushchenko et al. 2020): change one window, and keep it if the margin rises.
+    """Square (Andriushchenko et al. 2020): a random search that needs no gradient.
 
-    A window is a square of an image, a stretch of a signal, or some columns of a table. Under L∞
-    each of its channels goes to ±eps. Under L2 it gets its share of the budget, and the whole is
-    scaled back to the budget. Under L0 it takes the place of values that were changed before.
+    Each query changes one window of `delta`, and `delta ← proposal` if the margin does not fall. A
+    window is a square of an image, a stretch of a signal, or some columns of a table. Under L∞ each
+    of its channels goes to ±eps. Under L2 it gets its share of the budget, and the whole is scaled
+    back to the budget. Under L0 it takes the place of values that were changed before.
 
     Args:
-        steps: The most points that a sample tries.
+        steps: The most queries that a sample makes.
         share: The first window's share of the sample. It halves nine times over the steps.
         restarts: How many searches a sample gets until it is misclassified.
+
+    >>> import tfadv
+    >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
+    >>> threat = tfadv.Threat("linf", 0.5)
+    >>> tfadv.run(lambda x: x, x, attack=Square(steps=50), threat=threat).success
+    array([ True, False])
     """
 
-    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l0")
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
+    needs: ClassVar[Access] = Access.SCORES
     dynamic: ClassVar[tuple[str, ...]] = ("steps",)
 
     steps: int = 5000
     share: float = 0.8
     restarts: int = 1
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         self.require(0 < self.share <= 1, "a share above 0 and at most 1")
 
     def init(self, task: Task) -> State:
@@ -78,9 +88,8 @@ class Square(Attack):
             fresh = self._some(task, keys, count) * _signs(keys, region.shape, 1)
             lots = random.uniform(keys, region.shape, 2) * abs(kept) + 2 * abs(fresh)
             return tf.where(largest(lots, region.budget), tf.where(fresh != 0, fresh, kept), 0.0)
-        if (
-            len(region.shape) == 1 or not grid.sides
-        ):  # A table's neighbouring columns are unrelated.
+        if len(region.shape) == 1 or not grid.sides:
+            # A table's neighbouring columns are unrelated.
             window = self._some(task, keys, tf.maximum(share * math.prod(region.shape), 1)) > 0
             signs = _signs(keys, region.shape, 1)
         else:

@@ -7,14 +7,13 @@ long axes, so on signals as on images.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
 from tfadv.attacks.base import Task
 from tfadv.ops import random
+from tfadv.ops.batch import choose
 from tfadv.ops.spatial import Grid, warp
-from tfadv.threat.region import choose
 
 Transform = Callable[[Task, tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -54,8 +53,8 @@ def shuffle_and_rotate(blocks: int = 3, degrees: float = 24.0) -> Transform:
     def transform(task: Task, x: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         grid = Grid(task.region.shape)
         block = grid.zeros(keys)
-        offsets = list[Any]()
-        lengths = list[Any]()
+        offsets = list[tf.Tensor]()
+        lengths = list[tf.Tensor]()
         corners = []
         for axis, side in enumerate(grid.sides):
             shares, turns = tf.unstack(

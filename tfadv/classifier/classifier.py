@@ -1,30 +1,41 @@
 """The user's model, whatever its form, as one thing that gives true logits."""
 
 import functools
-import hashlib
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from tfadv.classifier import ensemble
-from tfadv.classifier import metadata as card
+from tfadv.classifier import ensemble, metadata
 from tfadv.classifier.files import open_model
 from tfadv.classifier.gradcam import grad_cam
-from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Named
-from tfadv.classifier.scalers import apply_scaler, check_scaler, is_scaler
-from tfadv.classifier.traced import TracedModel, in_batches
-from tfadv.data.dataset import Dataset
+from tfadv.classifier.metadata import Metadata, Split
+from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Pretrained
+from tfadv.classifier.scalers import Scaler, apply_scaler, check_scaler, is_scaler
+from tfadv.classifier.traced import TracedModel
+from tfadv.data.dataset import Dataset, Shape
+from tfadv.data.kinds import as_table
 from tfadv.data.labels import check_range
+from tfadv.data.loading import load
 from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
-from tfadv.errors import InputError
-from tfadv.storage import folder
+from tfadv.errors import InputError, explained
+from tfadv.ops.batch import Function, in_batches
+from tfadv.result import Labels
+from tfadv.storage.schema import Kind
+from tfadv.threat.threat import Bounds, GivenBounds, read_bounds
 from tfadv.utils import usercode
+from tfadv.utils.arrays import Features
+
+ModelLike: TypeAlias = (
+    "Classifier | str | Path | Pretrained | Callable[..., Any] | Sequence[ModelLike]"
+)
+
+PROBE_SIZE = 8  # The samples that a model is traced and checked on.
 
 
 class Classifier:
@@ -43,7 +54,7 @@ class Classifier:
         threshold: For a model of one output, the value above which it means class 1. The
             default is 0.5 for a probability and 0 for a raw score.
         bounds: The range of the data, used by threats that give none.
-        encoding: How a table's samples become the model's input. A file saved by
+        encoding: How a table's rows become the model's input. A file saved by
             `tfadv.models.save` brings its own.
         bfloat16: Search in reduced precision. Verdicts are still taken in float32.
 
@@ -52,82 +63,65 @@ class Classifier:
     (2, 3)
     """
 
+    model: Any
+    source: str | None = None
+    preprocess: Function | Scaler | None = None
+    classes: tuple[str, ...] | None = None
+    output: str | int | None = None
+    threshold: float | None = None
+    bounds: Bounds | None = None
+    encoding: TableEncoding | None = None
+    bfloat16: bool = False
+    split: Split | None = None
+    usual_shape: Shape | None = None  # For a model that takes any size.
+
     def __init__(
         self,
-        model: Any,
+        model: ModelLike,
         *,
-        preprocess: Any = None,
+        preprocess: Function | Scaler | None = None,
         classes: Sequence[str] | None = None,
         output: str | int | None = None,
         threshold: float | None = None,
-        bounds: tuple[ArrayLike, ArrayLike] | None = None,
+        bounds: GivenBounds | None = None,
         encoding: TableEncoding | None = None,
         bfloat16: bool = False,
     ):
         if keras.backend.backend() != "tensorflow":
             raise InputError("Keras is on another backend; set KERAS_BACKEND=tensorflow.")
-        self._given = model
-        self._usual_shape = getattr(model, "_usual_shape", None)
-        self._settings = {"preprocess": preprocess, "classes": classes, "output": output}
-        self._settings |= {"threshold": threshold, "bounds": bounds, "encoding": encoding}
-        self._settings["bfloat16"] = bfloat16
-        self.source = str(model) if isinstance(model, str | Path) else None
-        known = card.Metadata()
-        if named := model if isinstance(model, Named) else Named.read(model):
-            self.source = str(named)
-            model = named.load()
-            if preprocess is None:
-                bounds = bounds or (0, 255)
-                self._usual_shape = (299, 299, 3)
-            preprocess = ARCHITECTURES[named.name].after(preprocess)
-        elif usercode.is_reference(model):
-            model = usercode.call(model)
-        elif self.source is not None:
-            model, known = open_model(Path(model)), card.read(Path(model))
-        base = model if isinstance(model, Classifier) else None
-        if isinstance(model, list | tuple) and model:
-            if preprocess or output is not None or threshold is not None:
-                raise InputError("Give `preprocess`, `output` and `threshold` to each member.")
-            model = tuple(map(wrap, model))
-            self.source = "+".join(member.source or "model" for member in model)
-            shared: Any = (
-                own or next(filter(None, (getattr(member, name) for member in model)), None)
-                for name, own in (("bounds", bounds), ("encoding", encoding), ("classes", classes))
-            )
-            bounds, encoding, classes = shared
-        elif base is None and not callable(model):
-            raise InputError(f"Expected a model, a function or a path, received {type(model)}.")
+        settings = {
+            "preprocess": preprocess,
+            "classes": None if classes is None else tuple(map(str, classes)),
+            "output": output,
+            "threshold": threshold,
+            "bounds": read_bounds(bounds),
+            "encoding": encoding,
+            "bfloat16": bfloat16 or None,
+        }
+        given = {name: value for name, value in settings.items() if value is not None}
+        for name, value in _opened(model, given).items():
+            setattr(self, name, value)
+        self._arguments = model, given
+        self._traces: dict[tuple[Encoding, Shape], tuple[int, TracedModel]] = {}
 
-        def setting(name: str, value: Any, default: Any = None) -> Any:
-            return getattr(base, name, default) if value is None else value
+    def __reduce__(self) -> tuple[Callable[..., "Classifier"], tuple[ModelLike]]:
+        """Another process opens a file again, since a model's own code may not pickle."""
+        model, given = self._arguments
+        return functools.partial(Classifier, **given), (model,)  # type: ignore[arg-type]
 
-        self.model: Any = setting("model", None, model)
-        self.source = setting("source", self.source)
-        self.preprocess: Any = setting("preprocess", preprocess)
-        self.output: str | int | None = setting("output", output)
-        self.threshold: float | None = setting("threshold", threshold)
-        self.bounds: tuple[ArrayLike, ArrayLike] | None = setting("bounds", bounds, known.bounds)
-        self.bfloat16: bool = setting("bfloat16", bfloat16 or None, False)
-        self.split: card.Split | None = setting("split", known.split)
-        stored = known.encoding and TableEncoding.from_dict(known.encoding)
-        self.encoding: TableEncoding | None = setting("encoding", encoding, stored)
-        names = setting("classes", classes, known.classes)
-        self.classes = None if names is None else tuple(map(str, names))
-        self._networks: dict[Any, tuple[int, TracedModel]] = {}
+    def logits(self, x: object) -> Features:
+        """True logits for each sample of `x`. One sigmoid output gives [0, z]."""
+        model, features, _ = self._encoded(x)
+        return model.numpy_logits(features, model.batch_sizes.for_samples(len(features)))
 
-    def logits(self, x: ArrayLike) -> NDArray[np.float32]:
-        """True logits, a sample for each sample of `x`. One sigmoid output gives [0, z]."""
-        network, features, _ = self._prepared(x)
-        return network.numpy_logits(features, network.batch_size(len(features)))
-
-    def predict(self, x: ArrayLike) -> NDArray[np.int64]:
+    def predict(self, x: object) -> Labels:
         """The class that the model itself gives each sample."""
-        network, features, _ = self._prepared(x)
-        return network.predict(features, network.batch_size(len(features)))
+        model, features, _ = self._encoded(x)
+        return model.labels(features, model.batch_sizes.for_samples(len(features)))
 
     def grad_cam(
-        self, x: ArrayLike, label: ArrayLike | None = None, layer: str | None = None
-    ) -> NDArray[np.float32]:
+        self, x: object, label: ArrayLike | None = None, layer: str | None = None
+    ) -> Features:
         """Grad-CAM maps from 0 to 1, in the shape of `x`.
 
         Args:
@@ -135,100 +129,105 @@ class Classifier:
             label: The class to explain, for all samples or for each. The default is the prediction.
             layer: The Keras layer to read. The default is the last convolution's block.
         """
-        network, features, encoding = self._prepared(x)
-        size = network.batch_size(len(features))
-        label = network.predict(features, size) if label is None else label
+        model, features, encoding = self._encoded(x)
+        batch_size = model.batch_sizes.for_samples(len(features))
+        label = model.labels(features, batch_size) if label is None else label
         labels = np.broadcast_to(label, len(features))
-        check_range(labels, network.classes, "labels")
+        check_range(labels, model.class_count, "labels")
         maps = tf.function(
-            lambda x, label: grad_cam(network, encoding, x, label, layer), autograph=False
+            lambda x, label: grad_cam(model, encoding, x, label, layer), autograph=False
         )
-        return np.maximum(in_batches(maps, size, features, labels), 0)
+        return np.maximum(in_batches(maps, batch_size, features, labels), 0)
 
     @property
-    def input_shape(self) -> tuple[int | None, ...] | None:
+    def input_shape(self) -> Shape | None:
         """The shape of a sample, where the model states it and no preprocessing comes first."""
         inputs = self._inputs
         if self.preprocess is not None or len(inputs) != 1 or inputs[0].shape is None:
             return None
         return tuple(inputs[0].shape[1:])
 
-    @property
-    def column_names(self) -> list[str] | None:
-        return None if self.encoding is None else [column.name for column in self.encoding.columns]
-
-    def card(self) -> card.Metadata:
-        encoding = self.encoding.to_dict() if self.encoding else None
-        return card.Metadata(self.classes, encoding, self.split, folder.plain(self.bounds))
-
-    def made_up_rows(self, shape: Sequence[int] | None = None, dtype: Any = "float32") -> Any:
-        """Samples to trace the model on, where there is no data."""
-        rng = np.random.default_rng(0)
+    def load(
+        self,
+        source: object,
+        *,
+        label: str | None = None,
+        kind: Kind | None = None,
+        image_size: tuple[int, int] | None = None,
+    ) -> Dataset:
+        """`tfadv.data.load`, in the sizes that the model takes, and with its columns if need be."""
+        shape = image_shape = self.input_shape
+        if image_size is not None:
+            if len(image_size) != 2 or not 0 < min(image_size) <= max(image_size) <= 4096:
+                raise InputError(f"Expected an image size of two sides up to 4096: {image_size}.")
+            image_shape = (*image_size, shape[-1] if shape else 3)
+        frame = max((size for size in shape or () if size and size > 2), default=1024)
         if self.encoding is not None:
-            return self.encoding.unscale(rng.random((8, len(self.encoding.features))))
-        sizes: Any = shape or self.input_shape or self._usual_shape
-        if sizes is None or None in sizes:
-            raise InputError("The model does not state the shape of a row; give it (--shape).")
-        low, high = np.nan_to_num(self.bounds or (-1.0, 1.0), posinf=1.0, neginf=-1.0)
-        values = rng.uniform(low, high, (8, *sizes))
-        return (values if np.dtype(dtype).kind == "f" else abs(values).round()).astype(dtype)
+            if kind not in (None, "table"):
+                raise InputError(f"The model takes a table, so the data's kind cannot be {kind}.")
+            shape = (len(self.encoding.columns),)
+        data = load(
+            source, label=label, kind=kind, frame=frame, image_shape=image_shape, sample_shape=shape
+        )
+        if self.encoding is not None and data.columns is None:
+            return as_table(data, self.encoding.columns)
+        return data
 
-    def __reduce__(self) -> Any:
-        """Another process opens a file again, since a model's own code may not pickle."""
-        return functools.partial(Classifier, **self._settings), (self._given,)
+    def encoding_for(self, data: Dataset) -> Encoding:
+        """How the data's samples become the model's input."""
+        if data.columns is None:
+            return ArrayEncoding.fitting(data.x.shape[1:], data.x.dtype, self.input_shape)
+        if self.encoding is None:
+            return TableEncoding.unscaled(data, self.input_shape)
+        return self.encoding.matched(data)
 
-    def encoding_for(self, x: NDArray[Any]) -> Encoding:
-        return self.encoding or ArrayEncoding.fitting(x, self.input_shape)
-
-    def network(self, encoding: Encoding, features: NDArray[np.floating]) -> TracedModel:
-        """The model traced for such samples. It is traced again once its weights have changed."""
+    def traced(self, encoding: Encoding, features: np.ndarray) -> TracedModel:
+        """The model traced for such features. It is traced again once its weights have changed."""
         key = encoding, features.shape[1:]
-        if key in self._networks:
-            stamp, network = self._networks[key]
-            if stamp == _checksum(network):
-                return network
-        probe = features[:8].astype(np.float32)
+        if key in self._traces:
+            checksum, model = self._traces[key]
+            if checksum == _checksum(model):
+                return model
+        probe = features[:PROBE_SIZE].astype(np.float32)
         if is_scaler(self.preprocess):
             check_scaler(self.preprocess, encoding.layout(tf.constant(probe)).numpy())
         if isinstance(self.model, tuple):
             forward = ensemble.averaged(self.model, self.classes, encoding, probe)
         else:
             forward = lambda x: self.forward(encoding.layout(x))  # noqa: E731
-        network = TracedModel(self.model, forward, probe, self.threshold)
-        if self.classes is not None and len(self.classes) != network.classes:
+        model = TracedModel(self.model, forward, probe, self.threshold)
+        if self.classes is not None and len(self.classes) != model.class_count:
             raise InputError(
-                f"The model has {network.classes} classes, but {len(self.classes)} are named."
+                f"The model has {model.class_count} classes, but {len(self.classes)} are named."
             )
-        self._networks[key] = _checksum(network), network
-        return network
-
-    def _prepared(self, x: ArrayLike) -> tuple[TracedModel, NDArray[np.float32], Encoding]:
-        rows = Dataset.of(x).x[:]
-        encoding = self.encoding_for(rows)
-        features = encoding.encode(rows).astype(np.float32)
-        return self.network(encoding, features), features, encoding
-
-    @property
-    def _inputs(self) -> list[Any]:
-        return list(getattr(self.model, "inputs", None) or [])
+        self._traces[key] = _checksum(model), model
+        return model
 
     def forward(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         """The model's own class scores, through the preprocessing."""
+        failure = f"The model cannot be traced on samples of shape {tuple(x.shape[1:])}"
         if is_scaler(self.preprocess):
             x = apply_scaler(self.preprocess, x)
-        elif self.preprocess is not None:
-            x = self.preprocess(x)
+        elif callable(self.preprocess):
+            with explained(failure):
+                x = self.preprocess(x)
         if len(self._inputs) > 1 and not tf.nest.is_nested(x):
             choices = {tensor.name: tuple(tensor.shape[1:]) for tensor in self._inputs}
             raise InputError(
                 f"The model has the inputs {choices}; give a `preprocess` that makes all of them."
             )
-        is_keras = isinstance(self.model, keras.Layer)
-        outputs = self.model(x, training=training) if is_keras else self.model(x)
+        mode = {"training": training} if isinstance(self.model, keras.Layer) else {}
+        with explained(failure):
+            outputs = self.model(x, **mode)
+            return tf.convert_to_tensor(self._scores_among(outputs))
+
+    def _scores_among(self, outputs: Any) -> tf.Tensor:
         if not tf.nest.is_nested(outputs):
             return outputs
-        named = dict(outputs) if isinstance(outputs, dict) else dict(enumerate(outputs))
-        if not isinstance(outputs, dict):
+        if isinstance(outputs, dict):
+            named = dict(outputs)
+        else:
+            named = dict(enumerate(outputs))
             named |= zip(getattr(self.model, "output_names", None) or (), outputs, strict=False)
         if self.output is None and len(outputs) == 1:
             return next(iter(named.values()))
@@ -239,8 +238,18 @@ class Classifier:
             )
         return named[self.output]
 
+    def _encoded(self, x: object) -> tuple[TracedModel, Features, Encoding]:
+        data = self.load(x)
+        encoding = self.encoding_for(data)
+        features = encoding.encode(data.x[:]).astype(np.float32)
+        return self.traced(encoding, features), features, encoding
 
-def wrap(model: Any) -> Classifier:
+    @property
+    def _inputs(self) -> list[tf.TensorSpec]:
+        return list(getattr(self.model, "inputs", None) or [])
+
+
+def as_classifier(model: ModelLike) -> Classifier:
     """A Classifier for `model`. A Keras model keeps its own, so that later calls trace nothing."""
     if isinstance(model, Classifier):
         return model
@@ -250,11 +259,44 @@ def wrap(model: Any) -> Classifier:
 _remembered = functools.lru_cache(maxsize=2)(Classifier)
 
 
-def weights_hash(network: TracedModel) -> str:
-    """The same for the same weights. A trace lists its variables in no fixed order, so sort."""
-    digests = sorted(hashlib.sha256(weights).digest() for weights in network.weights())
-    return hashlib.sha256(b"".join(digests)).hexdigest()
+def _opened(model: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """A classifier's attributes: what the model itself brings, and over that what is `given`."""
+    if isinstance(model, Classifier):
+        return {name: value for name, value in vars(model).items() if name[0] != "_"} | given
+    if pretrained := model if isinstance(model, Pretrained) else Pretrained.read(model):
+        own = {"model": pretrained.load(), "source": str(pretrained)}
+        if "preprocess" not in given:
+            own |= {"bounds": (0, 255), "usual_shape": (299, 299, 3)}
+        preprocess = ARCHITECTURES[pretrained.name].after(given.get("preprocess"))
+        return own | given | {"preprocess": preprocess}
+    if usercode.is_reference(model):
+        return _opened(usercode.call(model), given) | {"source": str(model)}
+    if isinstance(model, str | Path):
+        own = {"model": open_model(Path(model)), "source": str(model)}
+        return own | _from_metadata(metadata.read(Path(model))) | given
+    if isinstance(model, list | tuple) and model:
+        return _as_ensemble(tuple(map(as_classifier, model)), given)
+    if not callable(model):
+        raise InputError(f"Expected a model, a function or a path, received {type(model)}.")
+    return {"model": model} | given
 
 
-def _checksum(network: TracedModel) -> int:
-    return functools.reduce(lambda total, w: zlib.crc32(w, total), network.weights(), 0)
+def _from_metadata(known: Metadata) -> dict[str, Any]:
+    classes = known.classes and tuple(map(str, known.classes))
+    return vars(known) | {"classes": classes, "bounds": read_bounds(known.bounds)}
+
+
+def _as_ensemble(members: tuple[Classifier, ...], given: dict[str, Any]) -> dict[str, Any]:
+    if given.keys() & {"preprocess", "output", "threshold"}:
+        raise InputError("Give `preprocess`, `output` and `threshold` to each member.")
+    own: dict[str, Any] = {
+        "model": members,
+        "source": "+".join(member.source or "model" for member in members),
+    }
+    for name in ("bounds", "encoding", "classes"):
+        own[name] = next(filter(None, (getattr(member, name) for member in members)), None)
+    return own | given
+
+
+def _checksum(model: TracedModel) -> int:
+    return functools.reduce(lambda total, weights: zlib.crc32(weights, total), model.weights(), 0)

@@ -1,52 +1,57 @@
-"""Several classifiers as one, which averages their logits."""
+"""Several models as one, which averages their logits."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
+from tfadv.classifier.traced import TracedModel
+from tfadv.data.dataset import Dataset
 from tfadv.data.labels import positions
 from tfadv.encoding import Encoding, TableEncoding
 from tfadv.errors import InputError
-from tfadv.graph.tuning import Function
+from tfadv.ops.batch import Function
+from tfadv.utils.arrays import Features
 
-if TYPE_CHECKING:
-    from tfadv.classifier.classifier import Classifier
+
+class Member(Protocol):
+    """What an ensemble needs of a `Classifier`."""
+
+    classes: tuple[str, ...] | None
+    encoding: TableEncoding | None
+
+    def encoding_for(self, data: Dataset) -> Encoding: ...
+
+    def traced(self, encoding: Encoding, features: Features) -> TracedModel: ...
 
 
 def averaged(
-    members: Sequence["Classifier"],
-    classes: tuple[str, ...] | None,
-    encoding: Encoding,
-    probe: NDArray[np.float32],
+    members: Sequence[Member], classes: tuple[str, ...] | None, encoding: Encoding, probe: Features
 ) -> Function:
     """From features under `encoding` to the mean logits. Classes are matched by name."""
-    functions, widths = zip(*(_logits(m, classes, encoding, probe) for m in members), strict=True)
-    if len(set(widths)) > 1:
-        raise InputError(f"Expected models with the same classes, but they have {list(widths)}.")
+    functions, counts = zip(*(_logits(m, classes, encoding, probe) for m in members), strict=True)
+    if len(set(counts)) > 1:
+        raise InputError(f"Expected models with the same classes, but they have {list(counts)}.")
     return lambda x: tf.add_n([function(x) for function in functions]) / len(functions)
 
 
 def _logits(
-    member: "Classifier",
-    classes: tuple[str, ...] | None,
-    encoding: Encoding,
-    probe: NDArray[np.float32],
+    member: Member, classes: tuple[str, ...] | None, encoding: Encoding, probe: Features
 ) -> tuple[Function, int]:
-    own: Encoding = member.encoding_for(probe)
-    if isinstance(encoding, TableEncoding):
-        own = member.encoding.over(encoding.columns) if member.encoding else encoding
+    """One member's logits in the ensemble's order, and its number of classes."""
+    columns = encoding.columns if isinstance(encoding, TableEncoding) else None
+    own = encoding
+    if columns is None or member.encoding is not None:
+        own = member.encoding_for(Dataset(x=probe, columns=columns))
 
     def features(x: tf.Tensor) -> tf.Tensor:
         """A table's models may each have a scaling of their own."""
-        if not isinstance(own, TableEncoding) or own == encoding:
+        if columns is None or own == encoding:
             return x
         return tf.cast(own.scale(encoding.unscale(tf.cast(x, tf.float64))), tf.float32)
 
-    network = member.network(own, features(tf.constant(probe)).numpy())
+    model = member.traced(own, features(tf.constant(probe)).numpy())
     if not (classes and member.classes) or member.classes == classes:
-        return lambda x: network.logits(features(x)), network.classes
+        return lambda x: model.logits(features(x)), model.class_count
     order = positions(classes, member.classes, "the first model")
-    return lambda x: tf.gather(network.logits(features(x)), order, axis=1), network.classes
+    return lambda x: tf.gather(model.logits(features(x)), order, axis=1), model.class_count

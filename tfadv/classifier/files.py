@@ -36,7 +36,7 @@ class SavedModel:
         self.specs = self.signature.structured_input_signature[1]
         self.inputs = list(self.specs.values())
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Any) -> dict[str, tf.Tensor]:
         if not isinstance(x, dict):
             if tf.nest.is_nested(x) and len(self.specs) > 1:
                 raise InputError(f"Expected preprocess to return a dict of {list(self.specs)}.")

@@ -3,16 +3,16 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfadv.classifier.model import Model
 from tfadv.classifier.traced import TracedModel
 from tfadv.encoding import Encoding
 from tfadv.errors import MASKED, InputError, listed
-from tfadv.graph import kernels, program, rewrites
+from tfadv.graph import kernels, program, rewrites, threads
 from tfadv.graph.tuning import with_gradient
 from tfadv.ops.spatial import interpolation
 
@@ -20,7 +20,7 @@ _NO_MAP = "Grad-CAM needs a convolution, and found none in the model."
 
 
 def grad_cam(
-    network: TracedModel,
+    model: Model,
     encoding: Encoding,
     x: tf.Tensor,
     label: tf.Tensor,
@@ -31,10 +31,12 @@ def grad_cam(
     Where ReLU would give 0 the map is slightly negative, so that all points keep their rank. A
     map with nothing above 0 is shifted up to start at 0.
     """
+    if not isinstance(model, TracedModel):
+        raise InputError("Grad-CAM needs a TensorFlow model.")
     with tf.GradientTape() as tape:
         tape.watch(x)
-        logits, maps, channels = _feature_maps(network, x, layer)
-    gradient = tape.gradient(logits, maps, tf.one_hot(label, network.classes))
+        logits, maps, channels = _feature_maps(model, x, layer)
+    gradient = tape.gradient(logits, maps, tf.one_hot(label, model.class_count))
     if gradient is None:
         raise InputError("Gradients are masked: none reaches the layer that Grad-CAM reads.")
     maps, gradient = (
@@ -55,16 +57,18 @@ def grad_cam(
     return tf.math.divide_no_nan(heat, tf.reduce_max(heat, list(range(1, len(x.shape))), True))
 
 
-def _feature_maps(network: TracedModel, x: tf.Tensor, layer: str | None) -> tuple[Any, Any, int]:
+def _feature_maps(
+    model: TracedModel, x: tf.Tensor, layer: str | None
+) -> tuple[tf.Tensor, tf.Tensor, int]:
     """The logits, the feature maps on the way to them, and the maps' channel axis."""
     with tf.init_scope():  # Freezing reads the weights, which a trace cannot.
-        programs = network.programs(x.shape[0]) if layer is None else None
-    if programs is None:
-        return _from_layers(network, x, layer)
-    order = program.nodes(root := rewrites.fold(programs[0]))
+        copy = model.tuned_copy(x.shape[0]) if layer is None else None
+    if copy is None:
+        return _from_layers(model, x, layer)
+    order = program.nodes(root := rewrites.fold(copy.frozen))
     maps = None
     for node in order:
-        convolves = node.op in ("conv", "depthwise", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
+        convolves = node.op in ("conv", "depthwise", *threads.CONVOLUTIONS)
         if convolves and math.prod(node.shape[1:-1]) > 1:
             maps = node
             block = {node}
@@ -77,14 +81,16 @@ def _feature_maps(network: TracedModel, x: tf.Tensor, layer: str | None) -> tupl
     return values[root], values[maps], -1
 
 
-def _from_layers(network: TracedModel, x: tf.Tensor, name: str | None) -> tuple[Any, Any, int]:
+def _from_layers(
+    model: TracedModel, x: tf.Tensor, name: str | None
+) -> tuple[tf.Tensor, tf.Tensor, int]:
     """The same from a Keras model's layers, for a named layer or a graph with control flow."""
-    if not isinstance(network.model, keras.Model):
-        if with_gradient(network.logits)(x)[1] is None:
+    if not isinstance(model.source, keras.Model):
+        if with_gradient(model.logits)(x)[1] is None:
             raise InputError(MASKED)
         raise InputError("Grad-CAM needs a Keras model for a named layer or a recurrent network.")
-    with _recorded(network.model) as calls:
-        logits = network.logits(x)
+    with _recorded(model.source) as calls:
+        logits = model.logits(x)
     spatial = [(layer, out) for layer, out in calls if tf.is_tensor(out) and len(out.shape) > 2]
     maps = None
     first = False
@@ -105,15 +111,15 @@ def _from_layers(network: TracedModel, x: tf.Tensor, name: str | None) -> tuple[
 
 
 @contextlib.contextmanager
-def _recorded(model: keras.Model) -> Iterator[list[tuple[Any, Any]]]:
+def _recorded(model: keras.Model) -> Iterator[list[tuple[keras.Layer, tf.Tensor]]]:
     """Record each layer's output while the block runs, those of nested models too."""
-    calls: list[tuple[Any, Any]] = []
+    calls: list[tuple[keras.Layer, tf.Tensor]] = []
 
-    def watch(layer: Any, stack: contextlib.ExitStack) -> None:
+    def watch(layer: keras.Layer, stack: contextlib.ExitStack) -> None:
         call = layer.call
         own = vars(layer)
 
-        def recording(*args: Any, **kwargs: Any) -> Any:
+        def recording(*args: object, **kwargs: object) -> object:
             calls.append((layer, output := call(*args, **kwargs)))
             return output
 

@@ -1,22 +1,25 @@
 """What travels with a saved model: class names, its table's encoding and its training samples.
 
-The card is the member `tfadv.json` of the `.keras` archive. Keras ignores it, so the file stays
-an ordinary model. A SavedModel has it in `assets.extra`.
+It is the member `tfadv.json` of the `.keras` archive. Keras ignores that, so the file stays an
+ordinary model. A SavedModel has it in `assets.extra`.
 """
 
 import base64
 import dataclasses
 import json
-import os
 import zipfile
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
-from numpy.typing import NDArray
 
 from tfadv.data.dataset import Dataset
-from tfadv.errors import InputError
+from tfadv.encoding import TableEncoding
+from tfadv.errors import InputError, explained
+from tfadv.result import Index
+from tfadv.storage.schema import checked
+from tfadv.utils.files import written_atomically
 
 FORMAT = 1
 _MEMBER = "tfadv.json"
@@ -31,12 +34,12 @@ class Split:
     trained: str  # One bit a sample, in base 64.
 
     @classmethod
-    def of(cls, data: Dataset, training_rows: NDArray[np.integer]) -> "Split":
+    def of(cls, data: Dataset, training_rows: Index) -> "Split":
         bits = np.zeros(len(data), bool)
         bits[training_rows] = True
         return cls(data.fingerprint(), base64.b64encode(np.packbits(bits).tobytes()).decode())
 
-    def training_rows(self, data: Dataset) -> NDArray[np.intp]:
+    def training_rows(self, data: Dataset) -> Index:
         """The samples of `data` that the model saw; none, if it was trained on another set."""
         if data.fingerprint() != self.fingerprint:
             return np.array([], np.intp)
@@ -47,8 +50,8 @@ class Split:
 class Metadata:
     """Facts about a model that its weights do not hold. Each may be unknown."""
 
-    classes: tuple[str, ...] | None = None
-    encoding: dict[str, Any] | None = None
+    classes: tuple[str | int, ...] | None = None
+    encoding: TableEncoding | None = None
     split: Split | None = None
     bounds: Any = None
 
@@ -56,36 +59,32 @@ class Metadata:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)})
 
 
-def write(model: Any, path: str | Path, card: Metadata) -> None:
-    """Save a Keras model with its card, replacing `path` only once the file is whole."""
+def write(model: keras.Model, path: str | Path, metadata: Metadata) -> None:
+    """Save a Keras model with its metadata, replacing `path` only once the file is whole."""
     path = Path(path)
     if path.suffix != ".keras":
         raise InputError(f"Expected a file name that ends in .keras, received {path}.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial.keras")
-    model.save(partial)
-    with zipfile.ZipFile(partial, "a", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(_MEMBER, card.text())
-    os.replace(partial, path)
+    with written_atomically(path) as partial:
+        model.save(partial)
+        with zipfile.ZipFile(partial, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(_MEMBER, metadata.text())
 
 
-def write_beside(saved_model: Path, card: Metadata) -> None:
+def write_beside(saved_model: Path, metadata: Metadata) -> None:
     (saved_model / _EXTRA).mkdir()
-    (saved_model / _EXTRA / _MEMBER).write_text(card.text())
+    (saved_model / _EXTRA / _MEMBER).write_text(metadata.text())
 
 
 def read(path: Path) -> Metadata:
-    """The card of a model file; an empty one, if it has none."""
-    root = zipfile.Path(path) if path.suffix == ".keras" else path
+    """The metadata of a model file; empty, if it has none."""
+    root = zipfile.Path(path) if path.suffix == ".keras" and path.is_file() else path
     found = [member for member in (root / _MEMBER, root / _EXTRA / _MEMBER) if member.exists()]
     if not found:
         return Metadata()
-    stored = json.loads(found[0].read_bytes())
-    if stored["format"] > FORMAT:
+    with explained(f"Cannot read {_MEMBER} in {path}"):
+        stored = json.loads(found[0].read_bytes())
+        is_newer = stored["format"] > FORMAT
+    if is_newer:
         raise InputError(f"{path} was saved by a newer tfadv; upgrade to open it.")
-    return Metadata(
-        classes=stored["classes"] and tuple(stored["classes"]),
-        encoding=stored["encoding"],
-        split=stored["split"] and Split(**stored["split"]),
-        bounds=stored.get("bounds"),
-    )
+    return checked(stored, Metadata, f"{_MEMBER} in {path}")

@@ -1,7 +1,7 @@
 """A fitted scikit-learn scaler as differentiable preprocessing. scikit-learn is not imported."""
 
 import warnings
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 import tensorflow as tf
@@ -10,11 +10,17 @@ from numpy.typing import NDArray
 from tfadv.errors import InputError, explained
 
 
-def is_scaler(preprocess: Any) -> bool:
+class Scaler(Protocol):
+    """A fitted scikit-learn transformer."""
+
+    def transform(self, x: np.ndarray, /) -> np.ndarray: ...
+
+
+def is_scaler(preprocess: object) -> TypeGuard[Scaler]:
     return hasattr(preprocess, "transform") and not callable(preprocess)
 
 
-def apply_scaler(scaler: Any, x: Any) -> tf.Tensor:
+def apply_scaler(scaler: Any, x: tf.Tensor) -> tf.Tensor:
     """`scaler.transform` in float64, over the last axis or over whole samples."""
     values = tf.reshape(tf.cast(x, tf.float64), [-1, scaler.n_features_in_])
     if hasattr(scaler, "min_"):

@@ -1,5 +1,11 @@
 """The `tfadv` command."""
 
-from tfadv.cli.commands import main, script
+from tfadv.cli.commands import app
+from tfadv.cli.running import run_app, script
 
 __all__ = ["main", "script"]
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run `tfadv ...`, and return its exit code."""
+    return run_app(app, arguments)

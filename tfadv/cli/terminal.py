@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -10,6 +9,7 @@ from rich.progress import Progress
 from rich.table import Table
 
 from tfadv.reporting import run_tables
+from tfadv.storage.schema import Run
 
 _COLUMNS_SHOWN = 30
 
@@ -33,14 +33,15 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
     yield report
 
 
-def show(results: dict[str, Any], folder: object) -> None:
+def show(results: Run, folder: object) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
 
     def say(text: str, style: str = "") -> None:
         console.print(text, style=style, soft_wrap=True)
 
-    say(f"{results['rows']:,} rows of {results['data']['source']}")
-    for note in results["notes"]:
+    say(f"{results['rows']:,} samples of {results['data']['source']}")
+    say(f"Kind: {results['kind']} (see --kind). Device: {results['device']}.")
+    for note in (*results["notes"], *results["fallbacks"]):
         say(note)
     tables = {table.name: table for table in run_tables.tables(results)}
     for table in filter(None, map(tables.get, ("columns", "channel", "transfer", "attacks"))):
@@ -52,18 +53,14 @@ def show(results: dict[str, Any], folder: object) -> None:
     for warning in results["warnings"]:
         say(f"Warning: {warning}", "bold yellow")
     if gate := results.get("gate"):
-        say(
-            f"The gate {'passed' if gate['passed'] else 'failed'}: {gate['robust_accuracy']:.2%} "
-            f"stands, {gate['min_robust_accuracy']:.2%} must, and there may be no warning.",
-            "bold",
-        )
+        say(run_tables.gate(gate, bool(results["warnings"])), "bold")
     say(f"The report, figures and examples are in {folder}")
 
 
-def _table(headings: Sequence[Any], rows: Sequence[Sequence[Any]]) -> Table:
+def _table(headings: Sequence[object], rows: Sequence[Sequence[object]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for i, heading in enumerate(headings):
-        table.add_column(heading, justify="right" if i else "left", overflow="fold")
+        table.add_column(str(heading), justify="right" if i else "left", overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(str, row))
     return table

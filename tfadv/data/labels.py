@@ -1,29 +1,32 @@
 """Labels in every form that users keep them."""
 
 import unicodedata
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from tfadv.errors import InputError, listed
+from tfadv.errors import InputError, explained, listed
+from tfadv.result import Labels
+
+LABEL_COLUMNS = ("label", "labels", "class", "target")
 
 
 def read_labels(
-    labels: Any, classes: Sequence[str] | None, source: str
-) -> tuple[NDArray[np.int64], tuple[str, ...] | None]:
+    labels: ArrayLike, classes: Sequence[str] | None, source: str
+) -> tuple[Labels, tuple[str, ...] | None]:
     """Integer labels from indices, floats, a column, one-hot rows or names; and the class names.
 
     Names are numbered by `classes`, or in sorted order without it.
     """
-    y = np.asarray(labels)
+    with explained(f"Cannot read the labels of {source}"):
+        y = np.asarray(labels)
+        y = np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y
     names = None if classes is None else tuple(classes)
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
-    if y.ndim == 1 and y.dtype.kind in "USO":
-        text = np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y.astype(str)
-        found, codes = np.unique(text, return_inverse=True)
+    if y.ndim == 1 and y.dtype.kind in "UO":
+        found, codes = np.unique(y.astype(str), return_inverse=True)
         names = names or tuple(found.tolist())
         return positions(found.tolist(), names, source)[codes], names
     if y.ndim == 2 and y.dtype.kind in "fiub":
@@ -33,10 +36,24 @@ def read_labels(
             )
         y = y.argmax(axis=1)
     if y.ndim != 1 or y.dtype.kind not in "fiub":
-        raise InputError(f"Expected one label a row in {source}, received the shape {y.shape}.")
+        raise InputError(f"Expected one label a sample in {source}, received the shape {y.shape}.")
     if y.dtype.kind == "f" and (bad := ~np.isfinite(y) | (y != np.rint(y))).any():
-        raise InputError(f"The label {y[bad][0]} in row {bad.argmax()} of {source} is no class.")
+        raise InputError(f"The label {y[bad][0]} of sample {bad.argmax()} in {source} is no class.")
     return y.astype(np.int64), names
+
+
+def find_label_column(
+    names: Sequence[str], label: str | None, source: object, usual: Collection[str] = LABEL_COLUMNS
+) -> str | None:
+    """The column that `label` names, or else the last with a `usual` name. "" asks for none."""
+    if label == "":
+        return None
+    wanted = usual if label is None else (label.casefold(),)
+    if named := [name for name in names if name.casefold() in wanted]:
+        return named[-1]
+    if label is not None:
+        raise InputError(f"{source} has no column {label!r}; its columns are {listed(names)}.")
+    return None
 
 
 def folded(name: str) -> str:
@@ -44,7 +61,7 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
-def find(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
+def find(names: Sequence[str], classes: Sequence[str]) -> Labels:
     """Where each name stands in `classes`, or -1. Case counts only where it tells two apart."""
     loose = {folded(name): i for i, name in enumerate(classes)}
     exact = {name: i for i, name in enumerate(classes)}
@@ -53,7 +70,7 @@ def find(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
 
 def positions(
     names: Sequence[str], classes: Sequence[str], source: str, kind: str = "classes"
-) -> NDArray[np.int64]:
+) -> Labels:
     """Where each name stands in `classes`, which must hold them all."""
     found = find(names, classes)
     if unknown := [name for name, i in zip(names, found, strict=True) if i < 0]:
@@ -63,7 +80,7 @@ def positions(
     return found
 
 
-def class_numbers(wanted: Sequence[str | int], classes: Sequence[str] | None) -> NDArray[np.int64]:
+def class_numbers(wanted: Sequence[str | int], classes: Sequence[str] | None) -> Labels:
     """The classes that a user means by these names or numbers."""
 
     def number(name: str | int) -> int:
@@ -76,7 +93,7 @@ def class_numbers(wanted: Sequence[str | int], classes: Sequence[str] | None) ->
     return np.array([number(name) for name in wanted], np.int64)
 
 
-def check_range(y: NDArray[np.int64], count: int, what: str) -> None:
+def check_range(y: Labels, count: int, what: str) -> None:
     """Refuse labels that a model of `count` classes cannot give."""
     low = y.min()
     high = y.max()

@@ -1,16 +1,18 @@
-"""Open any supported data set, by its file name."""
+"""Open any supported data set: a file by its name, or Python objects."""
 
-import dataclasses
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfadv.data.dataset import Dataset
+from tfadv.data.dataset import Dataset, Shape
 from tfadv.data.formats import images
-from tfadv.data.formats.idx import ROWS_FILE
-from tfadv.data.tables import fields as table
-from tfadv.errors import InputError, explained
+from tfadv.data.formats.idx import SAMPLES_FILE
+from tfadv.data.kinds import with_kind
+from tfadv.data.objects import from_objects
+from tfadv.data.tables import fields
+from tfadv.errors import InputError
+from tfadv.storage.schema import Kind
 from tfadv.utils import usercode
 
 # Readers are imported on use, since some of their libraries are slow to load.
@@ -30,71 +32,83 @@ _WHOLE_SETS = {
 _RECORDINGS = (".sigmf-meta", ".sigmf-data", ".sigmf")
 _KNOWN = {*_TABLES, *_WHOLE_SETS, *_RECORDINGS}
 
-Source = str | Path
-
 
 def load(
-    source: Source | Sequence[Source],
+    source: object,
     *,
     label: str | None = None,
+    kind: Kind | None = None,
     frame: int = 1024,
-    image_shape: Sequence[int | None] | None = None,
+    image_shape: Shape | None = None,
+    sample_shape: Shape | None = None,
 ) -> Dataset:
-    """Open a data set: a file, several files or a folder of them, or `file.py:function`.
+    """Open a data set, and decide what kind of data it holds.
 
     Args:
-        source: `.npz`, ARFF, CSV, IDX, RadioML 2018 or 2016, SigMF, or a folder of images.
-            Tables and recordings may come in several files.
+        source: `.npz`, ARFF, CSV, IDX, RadioML 2018 or 2016, SigMF, a folder of images or
+            `file.py:function`. Tables and recordings may come in several files. Also x, (x, y) or
+            a dict of them, where x is an array, a DataFrame, a `tf.data.Dataset` or a data set.
         label: A table's class column, or "" for none. The default is a column called label,
             class or target, or else the last one if it is nominal.
+        kind: array, image, radio or table. By default the format tells, or else the shape.
         frame: The length of the frames that SigMF recordings are cut into.
         image_shape: The (height, width, channels) that images are read as. By default they are
             RGB, and keep their size unless it varies or is large; they then become 299 × 299.
+        sample_shape: The shape that the model takes, which tells whether a `tf.data.Dataset` is
+            batched.
+
+    >>> import numpy as np
+    >>> load(np.ones((4, 1024, 2))).kind, load(np.ones((4, 1024, 2)), kind="array").kind
+    ('radio', 'array')
     """
-    sources = [source] if isinstance(source, str | Path) else list(source)
-    if len(sources) == 1 and usercode.is_reference(sources[0]):
-        return from_objects(usercode.call(sources[0]), str(sources[0]))
+    sources = source if isinstance(source, list | tuple) and source else [source]
+    if not all(isinstance(each, str | Path) for each in sources):
+        data = from_objects(source, "the data", label, sample_shape)
+    elif len(sources) == 1 and usercode.is_reference(name := str(sources[0])):
+        data = from_objects(usercode.call(name), name, label, sample_shape)
+    else:
+        data = _from_files([Path(str(each)) for each in sources], label, frame, image_shape)
+    return with_kind(data, kind)
+
+
+def _from_files(
+    sources: Sequence[Path], label: str | None, frame: int, image_shape: Shape | None
+) -> Dataset:
     name = ", ".join(map(str, sources))
-    if len(sources) == 1 and Path(name).is_dir():
-        listing = images.Listing.of(Path(name))
+    if len(sources) == 1 and sources[0].is_dir():
+        listing = images.Listing.of(sources[0])
         index = listing.index() if listing.images else None
         # A folder of other data may hold a figure or two.
-        other = len(listing.classes) < 2 and any(_kind(f) in _KNOWN for f in Path(name).iterdir())
-        if index or (listing.images and not other):
+        holds_data = any(_format(file) in _KNOWN for file in sources[0].iterdir())
+        if index or (listing.images and (len(listing.classes) > 1 or not holds_data)):
             return images.read_images(listing, index, label, image_shape)
-    paths = list(dict.fromkeys(file for each in sources for file in _files(Path(each))))
-    kinds = set(map(_kind, paths))
-    if kinds <= set(_RECORDINGS):
-        return _reader("formats.recordings.read_sigmf")(paths, frame, name)
-    if kinds <= set(_TABLES):
-        notes: list[str] = []
-        files = {str(path): _read(_TABLES, path, notes) for path in paths}
-        return table.assemble(table.join(files), label, name, notes)
-    if len(paths) > 1:
-        raise InputError(f"Only tables and SigMF recordings may come in several files: {name}.")
-    return _read(_WHOLE_SETS, paths[0])
+    paths = list(dict.fromkeys(file for each in sources for file in _files(each)))
+    formats = set(map(_format, paths))
+    try:
+        if formats <= set(_RECORDINGS):
+            return _reader("formats.recordings.read_sigmf")(paths, frame, name)
+        if formats <= set(_TABLES):
+            notes: list[str] = []
+            files = {str(path): _reader(_TABLES[_format(path)])(path, notes) for path in paths}
+            return fields.assemble(fields.join(files), label, name, notes)
+        if len(paths) > 1:
+            raise InputError(f"Only tables and SigMF recordings may come in several files: {name}.")
+        return _reader(_WHOLE_SETS[formats.pop()])(paths[0])
+    except MemoryError:
+        raise InputError(f"{name} is too large for this machine's memory, or damaged.") from None
 
 
-def from_objects(given: Any, source: str = "the data") -> Dataset:
-    """A data set from x, (x, y), a dict of them, a `tf.data.Dataset` or a data set."""
-    if isinstance(given, dict) and "x" in given:
-        data = Dataset.of(given["x"], given.get("y"), given.get("classes"), source)
-        return dataclasses.replace(data, snr=given.get("snr"))
-    x, y = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
-    return Dataset.of(x, y, source=source)
-
-
-def _kind(path: Path) -> str:
+def _format(path: Path) -> str:
     if path.name.endswith((".sigmf.gz", ".sigmf.xz", ".sigmf.zip")):
         return ".sigmf"
-    return ".idx" if ROWS_FILE.fullmatch(path.name) else path.suffix.lower()
+    return ".idx" if SAMPLES_FILE.fullmatch(path.name) else path.suffix.lower()
 
 
 def _files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"There is no data at {path}.")
     inside = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-    files = [file for file in inside if _kind(file) in _KNOWN]
+    files = [file for file in inside if _format(file) in _KNOWN]
     if not files:
         raise InputError(
             "Expected .npz, .arff, .csv, IDX, RadioML, SigMF, a folder of images or "
@@ -105,14 +119,6 @@ def _files(path: Path) -> list[Path]:
     return [f.with_suffix(".sigmf-meta") if f.suffix == ".sigmf-data" else f for f in files]
 
 
-def _reader(name: str) -> Any:
+def _reader(name: str) -> Callable[..., Any]:
     module, function = name.rsplit(".", 1)
     return getattr(importlib.import_module(f"tfadv.data.{module}"), function)
-
-
-def _read(readers: dict[str, str], path: Path, *arguments: Any) -> Any:
-    try:
-        with explained(f"Cannot read {path}"):
-            return _reader(readers[_kind(path)])(path, *arguments)
-    except MemoryError:
-        raise InputError(f"{path} is too large for this machine's memory, or damaged.") from None

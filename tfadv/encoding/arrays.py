@@ -2,15 +2,15 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
+from tfadv.data.dataset import Shape
 from tfadv.encoding.base import Encoding
 from tfadv.errors import InputError
-from tfadv.utils.arrays import module_of
+from tfadv.utils.arrays import ArrayOrTensor, module_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,33 +23,33 @@ class ArrayEncoding(Encoding):
         shape: The model's shape for a sample, where it differs by axes of size 1.
     """
 
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     swap: bool = False
     shape: tuple[int, ...] | None = None
 
     @classmethod
-    def fitting(cls, rows: NDArray[Any], wanted: Sequence[int | None] | None) -> "ArrayEncoding":
-        """The encoding that arranges `rows` for a model whose samples have the shape `wanted`."""
-        if rows.dtype.kind not in "fiuc":
-            raise InputError(f"Expected an array of numbers, received the type {rows.dtype}.")
-        given = rows.shape[1:] + ((2,) if rows.dtype.kind == "c" else ())
+    def fitting(cls, shape: tuple[int, ...], dtype: np.dtype, wanted: Shape | None) -> Self:
+        """The encoding that arranges such samples for a model that takes the shape `wanted`."""
+        if dtype.kind not in "fiuc":
+            raise InputError(f"Expected an array of numbers, received the type {dtype}.")
+        given = (*shape, 2) if dtype.kind == "c" else shape
         if wanted is None or _fit(given, wanted):
-            return cls(rows.dtype)
+            return cls(dtype)
         have = [n for n in given if n != 1]
         want = [n for n in wanted if n != 1]
         for swap in (False, True) if len(have) == 2 and 2 in have else (False,):
             if _fit(sizes := have[::-1] if swap else have, want):
                 rest = iter(sizes)
-                return cls(rows.dtype, swap, tuple(1 if n == 1 else next(rest) for n in wanted))
+                return cls(dtype, swap, tuple(1 if n == 1 else next(rest) for n in wanted))
         raise InputError(
-            f"The model takes rows of shape {tuple(wanted)}, but the data's are {rows.shape[1:]}"
-            + (" complex numbers." if rows.dtype.kind == "c" else ".")
+            f"The model takes samples of shape {tuple(wanted)}, but the data's are {shape}"
+            + (" complex numbers." if dtype.kind == "c" else ".")
         )
 
-    def values(self, rows: NDArray[Any]) -> NDArray[np.float64]:
-        return module_of(rows).asarray(self._real(rows), np.float64)
+    def values(self, samples: ArrayOrTensor) -> ArrayOrTensor:
+        return module_of(samples).asarray(self._real(samples), np.float64)
 
-    def rows(self, values: NDArray[np.float64], original: NDArray[Any]) -> NDArray[Any]:
+    def samples(self, values: ArrayOrTensor, original: ArrayOrTensor) -> ArrayOrTensor:
         xp = module_of(values)
         start = self._real(original)
         if self.integer_range():
@@ -68,7 +68,7 @@ class ArrayEncoding(Encoding):
             features = tf.transpose(tf.reshape(features, [-1, *sizes]), [0, 2, 1])
         return features if self.shape is None else tf.reshape(features, [-1, *self.shape])
 
-    def per_value(self, setting: NDArray[Any]) -> NDArray[Any]:
+    def per_value(self, setting: np.ndarray) -> np.ndarray:
         return setting[..., None] if self.dtype.kind == "c" else setting
 
     def integer_range(self) -> tuple[float, float] | None:
@@ -76,11 +76,15 @@ class ArrayEncoding(Encoding):
             return None
         return float(np.iinfo(self.dtype).min), float(np.iinfo(self.dtype).max)
 
-    def _real(self, rows: Any) -> Any:
-        xp = module_of(rows)
-        return xp.stack([xp.real(rows), xp.imag(rows)], -1) if self.dtype.kind == "c" else rows
+    def _real(self, samples: ArrayOrTensor) -> ArrayOrTensor:
+        xp = module_of(samples)
+        return (
+            xp.stack([xp.real(samples), xp.imag(samples)], -1)
+            if self.dtype.kind == "c"
+            else samples
+        )
 
 
-def _fit(given: Sequence[int], wanted: Sequence[int | None]) -> bool:
+def _fit(given: Sequence[int], wanted: Shape) -> bool:
     pairs = zip(given, wanted, strict=False)
     return len(given) == len(wanted) and all(want in (None, size) for size, want in pairs)

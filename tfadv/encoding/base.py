@@ -1,11 +1,11 @@
 """What the engine asks of an encoding."""
 
 import abc
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
+
+from tfadv.utils.arrays import ArrayOrTensor
 
 
 class Encoding(abc.ABC):
@@ -16,35 +16,35 @@ class Encoding(abc.ABC):
     """
 
     @abc.abstractmethod
-    def values(self, rows: NDArray[Any]) -> NDArray[np.float64]:
+    def values(self, samples: ArrayOrTensor) -> ArrayOrTensor:
         """The samples' numbers, with nothing missing."""
 
     @abc.abstractmethod
-    def rows(self, values: NDArray[np.float64], original: NDArray[Any]) -> NDArray[Any]:
+    def samples(self, values: ArrayOrTensor, original: ArrayOrTensor) -> ArrayOrTensor:
         """Changed values as samples like `original`. Rounding never lengthens the change."""
 
     @abc.abstractmethod
     def layout(self, features: tf.Tensor) -> tf.Tensor:
         """The model's input, as a differentiable function of the features."""
 
-    def scale(self, values: Any) -> Any:
+    def scale(self, values: ArrayOrTensor) -> ArrayOrTensor:
         """Features from values, for a NumPy array or a tensor of float64."""
         return values
 
-    def unscale(self, features: Any) -> Any:
+    def unscale(self, features: ArrayOrTensor) -> ArrayOrTensor:
         return features
 
-    def encode(self, rows: NDArray[Any]) -> NDArray[np.float64]:
-        return self.scale(self.values(rows))
+    def encode(self, samples: ArrayOrTensor) -> ArrayOrTensor:
+        return self.scale(self.values(samples))
 
-    def per_value(self, setting: NDArray[Any]) -> NDArray[Any]:
+    def per_value(self, setting: np.ndarray) -> np.ndarray:
         """A mask or bound written for the samples, shaped for their values."""
         return setting
 
-    def movable(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
+    def movable(self, samples: ArrayOrTensor) -> ArrayOrTensor:
         """Which values an attack can change at all."""
         return np.array(True)
 
     def integer_range(self) -> tuple[float, float] | None:
-        """The range of whole numbers that the samples' type holds; None for floats."""
+        """The range of integers that the samples' type holds; None for floats."""
         return None

@@ -3,17 +3,18 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfadv.data.dataset import Column, Dataset
+from tfadv.data.dataset import Column, Dataset, Shape
 from tfadv.data.labels import find
 from tfadv.encoding.base import Encoding
 from tfadv.errors import InputError, listed
-from tfadv.utils.arrays import module_of
+from tfadv.result import Which
+from tfadv.utils.arrays import ArrayOrTensor, module_of
 
 Scaling = Literal["log", "standard", "minmax", "none"]
 
@@ -26,7 +27,8 @@ class Feature:
     """
 
     column: Column
-    fill: float = -1.0
+    # For a missing cell. No traced graph depends on it, so tables that differ in it share one.
+    fill: float = dataclasses.field(default=-1.0, compare=False)
     knee: float = 0.0
     centre: float = 0.0
     spread: float = 1.0
@@ -51,7 +53,7 @@ class TableEncoding(Encoding):
     def fit(
         cls,
         data: Dataset,
-        rows: Any = slice(None),
+        rows: Which = slice(None),
         *,
         scaling: Scaling = "log",
         image: bool = False,
@@ -74,7 +76,7 @@ class TableEncoding(Encoding):
         return cls(features, cells, (side, side, 1) if image else (len(cells),))
 
     @classmethod
-    def unscaled(cls, data: Dataset, wanted: Sequence[int | None] | None) -> "TableEncoding":
+    def unscaled(cls, data: Dataset, wanted: Shape | None) -> "TableEncoding":
         """For a model that brings no encoding: the file's own numbers, in the file's order.
 
         Nominal columns are indices, or one-hot if the model is that wide.
@@ -99,11 +101,15 @@ class TableEncoding(Encoding):
     def columns(self) -> tuple[Column, ...]:
         return tuple(feature.column for feature in self.features)
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether any column reaches the model in other units than its own."""
+        return any((f.knee, f.centre, f.spread) != (0, 0, 1) for f in self.features)
+
     def matched(self, data: Dataset) -> "TableEncoding":
         """The same encoding for a table whose columns and values come in another order."""
-        return self.over(data.columns or (), data.source)
-
-    def over(self, columns: Sequence[Column], source: str = "the data") -> "TableEncoding":
+        columns = data.columns or ()
+        source = data.source
         known = [feature.column.name for feature in self.features]
         names = [column.name for column in columns]
         place = dict(zip(known, find(known, names).tolist(), strict=True))
@@ -134,22 +140,11 @@ class TableEncoding(Encoding):
                 unknown += [f"{names[i]}={v}" for v, ok in zip(present, met, strict=True) if not ok]
         return unknown
 
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "TableEncoding":
-        def feature(column: dict[str, Any], **scaling: float) -> Feature:
-            return Feature(Column.from_dict(column), **scaling)
-
-        features = tuple(feature(**entry) for entry in stored["features"])
-        return cls(features, tuple(map(tuple, stored["cells"])), tuple(stored["shape"]))
-
-    def inputs(self, rows: NDArray[Any]) -> NDArray[np.float32]:
+    def inputs(self, rows: np.ndarray) -> NDArray[np.float32]:
         """The model's input for raw rows, as `model.fit` and `model.predict` take it."""
         return self.layout(tf.constant(self.encode(rows).astype(np.float32))).numpy()
 
-    def values(self, rows: NDArray[Any]) -> NDArray[np.float64]:
+    def values(self, rows: ArrayOrTensor) -> ArrayOrTensor:
         if tuple(rows.shape[1:]) != (len(self.features),):
             raise InputError(
                 f"Expected raw rows of {len(self.features)} columns, received {rows.shape[1:]}."
@@ -157,11 +152,11 @@ class TableEncoding(Encoding):
         xp = module_of(rows)
         return xp.where(xp.isnan(rows), self._each("fill"), rows)
 
-    def rows(self, values: NDArray[np.float64], original: NDArray[Any]) -> NDArray[Any]:
+    def samples(self, values: ArrayOrTensor, original: ArrayOrTensor) -> ArrayOrTensor:
         xp = module_of(values)
         return xp.where(xp.isnan(original), np.nan, values)
 
-    def scale(self, values: Any) -> Any:
+    def scale(self, values: ArrayOrTensor) -> ArrayOrTensor:
         knee = self._each("knee")
         if knee.any():
             logged = module_of(values).arcsinh(
@@ -170,7 +165,7 @@ class TableEncoding(Encoding):
             values = logged + _where(knee == 0, values)
         return (values - self._each("centre")) / self._each("spread")
 
-    def unscale(self, features: Any) -> Any:
+    def unscale(self, features: ArrayOrTensor) -> ArrayOrTensor:
         knee = self._each("knee")
         values = features * self._each("spread") + self._each("centre")
         if not knee.any():
@@ -191,7 +186,7 @@ class TableEncoding(Encoding):
             features = tf.pad(features, [[0, 0], [0, padding]])
         return tf.reshape(features, [-1, *self.shape])
 
-    def movable(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
+    def movable(self, rows: ArrayOrTensor) -> ArrayOrTensor:
         used = {name for name, value in self.cells if value is None}
         numeric = [f.column.name in used and f.column.values is None for f in self.features]
         return ~module_of(rows).isnan(rows) & np.array(numeric)
@@ -234,6 +229,6 @@ def _code(column: Column, value: str | None) -> float:
         return math.nan
 
 
-def _where(keep: NDArray[np.bool_], values: Any) -> Any:
+def _where(keep: NDArray[np.bool_], values: ArrayOrTensor) -> ArrayOrTensor:
     """`values` in the kept columns and 0 elsewhere, even where they are infinite."""
     return module_of(values).where(keep, values, np.float64(0))

@@ -1,93 +1,101 @@
 """An attack as one TensorFlow function, for training and export. It has no scheduler."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import DTypeLike
 
 from tfadv.attacks.base import Attack, Method
-from tfadv.classifier.traced import SearchModel, TracedModel
-from tfadv.encoding import Encoding
-from tfadv.engine.kernel import Batch, Kernel, Mode, Progress, settings
-from tfadv.engine.runner import check_pairing
+from tfadv.classifier.classifier import Classifier
+from tfadv.classifier.model import SearchModel
+from tfadv.classifier.stand_in import made_up_data
+from tfadv.data.dataset import Shape
+from tfadv.engine.kernel import Batch, Kernel, Progress
+from tfadv.engine.prepare import prepare
+from tfadv.engine.problem import Problem
+from tfadv.engine.restarts import Outcome, search_with_restarts
 from tfadv.errors import InputError
+from tfadv.ops.batch import choose, map_batches
 from tfadv.threat.constraints import Constraints
-from tfadv.threat.region import choose
 from tfadv.threat.threat import Threat
 
 
-@dataclasses.dataclass(frozen=True)
+def prepare_for_any_samples(
+    classifier: Classifier,
+    data: object,
+    threat: Threat | None,
+    shape: Shape | None,
+    dtype: DTypeLike = "float32",
+) -> Problem:
+    """`prepare` for samples that come later, which `data` stands for. It may be None."""
+    stand_in = data
+    if data is None:
+        stand_in = made_up_data(classifier, shape, dtype, threat.bounds if threat else None)
+    problem = prepare(classifier, stand_in, threat, per_sample=False)
+    if threat and data is None and problem.budgets.unit == "scale":
+        raise InputError(
+            "The model does not scale its columns, so a budget is in their standard deviations; "
+            "give the table (--data), or the threat a scale."
+        )
+    return problem
+
+
 class AttackFunction:
     """From (x, y, seed) to adversarial x, inside a traced function, for any number of samples.
 
     With `judged`, it keeps what `tfadv.run` keeps. Without, every sample takes every step.
     """
 
-    network: TracedModel
-    logits: SearchModel
-    encoding: Encoding
-    attack: Any
-    threat: Threat
-    judged: bool = True
-
-    def __post_init__(self) -> None:
-        attack: Method = self.attack
+    def __init__(self, problem: Problem, search: SearchModel, attack: Method, judged: bool = True):
         if not isinstance(attack, Attack):
             raise InputError(f"{type(attack).__name__} is a suite; choose one attack, such as pgd.")
-        check_pairing(attack, self.threat)
-        if np.ndim(self.threat.eps):
-            raise InputError("Expected one budget for all rows.")
+        attack.check_threat(problem.threat.norm, problem.budgets.are_finite)
+        self.problem = problem
+        self.attack = attack
+        self.judged = judged
+        early_stop = judged and not attack.transfers
+        search = dataclasses.replace(search, xla=False, fuse=False)
+        self.kernel = Kernel(problem, search, attack, early_stop)
 
     def __call__(self, x: tf.Tensor, y: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         def attack(x: tf.Tensor, y: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
             return self._batch(x, tf.cast(y, tf.int32), index, tf.cast(seed, tf.int64))
 
         index = tf.range(tf.shape(x, tf.int64)[0])
-        return mapped(attack, self.logits.size, x.dtype, x, y, index)
+        return map_batches(attack, self.kernel.search.batch_size, x.dtype, x, y, index)
 
     def _batch(self, x: tf.Tensor, y: tf.Tensor, index: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        attack = self.attack
-        threat = self.threat
-        early_stop = self.judged and not attack.transfers
-        mode = Mode(threat.norm, False, early_stop, self.encoding, threat.rules)
-        kernel = Kernel(self.network, dataclasses.replace(self.logits, fuse=False), attack, mode)
-        rows = Constraints(x, threat, self.encoding)
-        limits = tf.nest.map_structure(
-            lambda a: a if a is None else tf.convert_to_tensor(a), rows.limits
+        problem = self.problem
+        kernel = self.kernel
+        constraints = Constraints(x, problem.threat, problem.budgets.levels[0], problem.encoding)
+        region = tf.nest.map_structure(
+            lambda array: array if array is None else tf.convert_to_tensor(array),
+            constraints.arrays,
         )
-        numbers = {name: tf.constant(value) for name, value in settings(attack).items()}
 
         def fools(examples: tf.Tensor) -> tf.Tensor:
-            features = tf.cast(self.encoding.encode(examples), tf.float32)
-            return tf.argmax(self.network.logits(features), 1, tf.int32) != y
+            features = tf.cast(problem.encoding.encode(examples), tf.float32)
+            return problem.goal.reached(problem.traced.labels_in_graph(features), y)
 
-        keeps_best = early_stop or attack.minimises
-        restarts = getattr(attack, "restarts", 1)
-        fallen = fools(x) if keeps_best else tf.zeros_like(y, tf.bool)
-        for restart in range(restarts):
-            identity = tf.stack([seed + 0 * index, index, restart + 0 * index], axis=1)
-            batch = Batch(limits, y, identity)
-            progress = Progress.fresh(kernel.start(numbers, batch))._replace(done=fallen)
-            progress, last = kernel.advance(numbers, batch, progress, 0, None)
-            best = rows.examples(slice(None), progress.best)
-            new = rows.examples(slice(None), last)
-            if keeps_best or self.judged:
-                new = choose(progress.found & (keeps_best or ~fools(new)), best, new)
-            x = choose(fallen, x, new)
-            if restart + 1 < restarts:
-                fallen |= fools(x)
-        return x
+        examples = x
+        success = fools(x)  # TensorFlow prunes the verdicts that nothing reads.
 
+        def search(restart: int, which: tf.Tensor) -> Outcome:
+            batch = Batch(region, y, tf.stack([seed + 0 * index, index, restart + 0 * index], 1))
+            progress = Progress.fresh(kernel.start({}, batch))._replace(done=~which)
+            progress, last = kernel.advance({}, batch, progress, 0, None)
+            promising = progress.score > -np.inf if self.judged else None
+            return Outcome(last, progress.best, progress.found, promising)
 
-def mapped(function: Callable[..., tf.Tensor], size: int, dtype: Any, *arrays: tf.Tensor) -> Any:
-    """Apply a function of exactly `size` samples to any number of them."""
-    total = tf.shape(arrays[0])[0]
-    rows = tf.reshape(tf.range(-(-total // size) * size) % tf.maximum(total, 1), (-1, size))
+        def judge(which: tf.Tensor, deltas: tf.Tensor, keep_failures: bool) -> tf.Tensor:
+            nonlocal examples, success
+            new = constraints.examples(slice(None), deltas)
+            fooled = fools(new)
+            keep = which if keep_failures else which & fooled
+            examples = choose(keep, new, examples)
+            success = tf.where(keep, fooled, success)
+            return success
 
-    def one(rows: tf.Tensor) -> tf.Tensor:
-        return function(*(tf.gather(array, rows) for array in arrays))
-
-    parts = tf.map_fn(one, rows, fn_output_signature=dtype, parallel_iterations=1)
-    return tf.reshape(parts, (-1, *parts.shape[2:]))[:total]
+        search_with_restarts(self.attack, kernel.early_stop, success, [search], judge)
+        return examples

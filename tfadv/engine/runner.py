@@ -1,198 +1,240 @@
-"""Attack samples, and let the user's own model judge every example."""
+"""Attack a shard, and let the user's own model judge every example."""
 
 import concurrent.futures
 import dataclasses
-import os
+import functools
+import math
+import numbers
 import threading
 import time
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfadv.attacks.base import Attack, Method
-from tfadv.classifier.traced import SearchModel, TracedModel, full_precision, on_gpu
-from tfadv.encoding import Encoding
-from tfadv.engine.kernel import Batch, Kernel, Mode, settings
-from tfadv.engine.scheduler import search, take
+from tfadv.classifier.model import SearchModel
+from tfadv.engine.compiled import CompiledKernel
+from tfadv.engine.kernel import Batch, Kernel, dynamic_settings
+from tfadv.engine.problem import Problem
+from tfadv.engine.restarts import Outcome, search_with_restarts
+from tfadv.engine.scheduler import run_to_end, take
+from tfadv.engine.shard import Shard
 from tfadv.errors import InputError
-from tfadv.result import Result
+from tfadv.result import Flags, Labels, Result
 from tfadv.threat.constraints import Constraints
-from tfadv.threat.threat import Threat
-
-Index = NDArray[np.intp]
-
-
-def lanes() -> int:
-    """How many batches run at once. On a CPU, one a core beats one batch split over them all."""
-    if on_gpu():
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(os.environ.get("TFADV_LANES", min(cores or 1, 8)))
+from tfadv.utils.arrays import Features, Floats
+from tfadv.utils.hardware import full_precision, thread_count
 
 
-def check_pairing(attack: Method, threat: Threat) -> None:
-    if threat.norm not in attack.norms:
-        name = type(attack).__name__
-        norms = " or ".join(attack.norms)
-        raise InputError(f"{name} works under {norms}, but the norm is {threat.norm}.")
-    if threat.eps is None and not attack.minimises:
-        raise InputError(f"{type(attack).__name__} needs a budget: Threat({threat.norm!r}, eps).")
-
-
-@dataclasses.dataclass(frozen=True)
-class Shard:
-    """Samples that are in memory together. `index` numbers them, and keys their randomness."""
-
-    x: NDArray[Any]
-    y: NDArray[np.int64]
-    index: NDArray[np.int64]
-    target: NDArray[np.int64] | None = None
-    clean: NDArray[np.int64] | None = None  # The model's predictions, where already known.
-
-    def check(self, clean: NDArray[np.int64]) -> None:
-        if np.any(clean < 0):
-            raise InputError(f"The model returns NaN for the clean row {self.index[clean < 0][0]}.")
-
-    def __getitem__(self, rows: Any) -> "Shard":
-        known = {name: array[rows] for name, array in vars(self).items() if array is not None}
-        return Shard(**known)
-
-
-@dataclasses.dataclass(frozen=True)
 class Runner:
-    """A model and the settings that hold for every shard, attack and budget of a run."""
+    """Runs attacks on a problem's shards.
 
-    network: TracedModel
-    encoding: Encoding
-    size: int
-    seed: int = 0
-    early_stop: bool | None = None  # None leaves it to the attack.
-    bfloat16: bool = False
+    Args:
+        problem: From `prepare`.
+        seed: Random draws depend on this and on the sample's number alone.
+        batch_size: The default suits the model and the machine.
+        early_stop: Stop each sample at its first success. None leaves it to the attack.
+
+    Attributes:
+        fallbacks: Where a search took a slower way than usual, and why.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        seed: int = 0,
+        batch_size: int | None = None,
+        early_stop: bool | None = None,
+    ):
+        check_seed(seed)
+        count = len(problem.index)
+        if batch_size is None:
+            batch_size = problem.model.batch_sizes.for_samples(math.ceil(count / thread_count()))
+        elif batch_size < 1:
+            raise InputError(f"Expected a batch size of at least 1, received {batch_size}.")
+        else:  # No larger than the next power of two above the samples.
+            batch_size = min(batch_size, 1 << (count - 1).bit_length())
+        self.problem = problem
+        self.seed = seed
+        self.batch_size = batch_size
+        self.early_stop = early_stop
+        self.fallbacks: set[str] = set()
 
     def stops_early(self, attack: Method) -> bool:
         return not attack.transfers if self.early_stop is None else self.early_stop
 
-    def predict(self, x: NDArray[Any]) -> NDArray[np.int64]:
-        return self.network.predict(self.encoding.encode(x).astype(np.float32), self.size)
+    def predict(self, x: np.ndarray) -> Labels:
+        features = self.problem.encoding.encode(x).astype(np.float32)
+        return self.problem.model.labels(features, self.batch_size)
 
-    def shard(self, x: NDArray[Any], y: Any, index: Index, target: Any) -> Shard:
-        """Samples with no labels are judged against the model's own predictions."""
-        clean = self.predict(x) if y is None else None
-        return Shard(x, y if clean is None else clean, index, target, clean)
+    def predicted(self, shard: Shard, clean: Labels | None = None) -> Shard:
+        """The shard with its clean predictions, which also serve as labels where it has none."""
+        if shard.clean_prediction is not None:
+            return shard
+        clean = self.predict(shard.x) if clean is None else clean
+        if np.any(clean < 0):
+            number = shard.index[clean < 0][0]
+            raise InputError(f"The model returns NaN for the clean sample {number}.")
+        y = clean if shard.y is None else shard.y
+        return dataclasses.replace(shard, y=y, clean_prediction=clean)
 
-    @full_precision()
-    def attack(self, shard: Shard, attack: Attack, threat: Threat) -> Result:
-        check_pairing(attack, threat)
-        rows = -(-len(shard.x) // lanes())
-        steps = getattr(attack, "steps", 1)
-        return self.network.fitted(
-            self.network.smaller(self.size, rows, steps),
-            lambda size: dataclasses.replace(self, size=size)._deal(shard, attack, threat),
+    def unattacked(self, shard: Shard) -> Result:
+        """The result in which each example is the clean sample."""
+        shard = self.predicted(shard)
+        assert shard.y is not None and shard.clean_prediction is not None
+        return Result(
+            original=shard.x,
+            adversarial=shard.x.copy(),
+            y=shard.y,
+            target=shard.target,
+            clean_prediction=shard.clean_prediction,
+            prediction=shard.clean_prediction.copy(),
+            success=self.problem.goal.reached(shard.clean_prediction, shard.label),
+            distance=np.zeros(len(shard)),
+            masked=np.zeros(len(shard), bool),
+            steps=np.zeros(len(shard), np.int64),
         )
 
-    def _deal(self, shard: Shard, attack: Attack, threat: Threat) -> Result:
-        """Deal the shard's samples out to the lanes, and put their results back in order."""
+    @full_precision()
+    def attack(
+        self, shard: Shard, attack: Attack, budget: Floats, early_stop: bool | None = None
+    ) -> Result:
+        """One attack at each sample's `budget`."""
+        early_stop = self.stops_early(attack) if early_stop is None else early_stop
+        sizes = self.problem.model.batch_sizes
+        each = math.ceil(len(shard) / thread_count())
+        batch_size = sizes.for_remainder(self.batch_size, each, attack.steps)
+        in_threads = functools.partial(self._in_threads, shard, attack, budget, early_stop)
+        result = sizes.within_memory(batch_size, in_threads)
+        if sizes.most < batch_size:
+            self.fallbacks.add(f"Memory ran out, so batches were cut to {sizes.most:,} samples.")
+        return result
+
+    def _in_threads(
+        self, shard: Shard, attack: Attack, budget: Floats, early_stop: bool, batch_size: int
+    ) -> Result:
+        """Split the shard over worker threads, and put their results back in order."""
         began = time.perf_counter()
-        total = len(shard.x)
-        count = min(lanes(), -(-total // self.size))
-        hands = [slice(lane, None, count) for lane in range(count)]
+        count = min(thread_count(), math.ceil(len(shard) / batch_size))
+        shares = [slice(number, None, count) for number in range(count)]
         cancelled = threading.Event()
 
-        def lane(hand: slice) -> _Lane:
-            own = threat.select(hand, total, shard.x.ndim)
-            return _Lane(self, shard[hand], attack, own, cancelled)
+        def begin(share: slice) -> _Search:
+            return _Search(self, shard[share], attack, budget[share], early_stop, cancelled)
 
         with concurrent.futures.ThreadPoolExecutor(count) as pool:
             try:
-                ready = pool.map(lane, hands)  # They judge their clean samples meanwhile.
-                logits = self.network.tuned(self.size, self.bfloat16)
-                first, *others = pool.map(lambda lane: lane.run(logits), ready)
+                searches = pool.map(begin, shares)  # They judge their clean samples meanwhile.
+                tuned = self.problem.model.tuned(batch_size, self.problem.classifier.bfloat16)
+                results = list(pool.map(lambda search: search.run(tuned), searches))
             finally:
                 cancelled.set()
-        result = first.resized(total)
-        for hand, part in zip(hands, (first, *others), strict=True):
-            result.put(hand, part)
-        return dataclasses.replace(result, seconds=time.perf_counter() - began)
+        if tuned.fallback:
+            self.fallbacks.add(
+                "The search ran on the model itself and not on a faster, rewritten copy, since "
+                f"{tuned.fallback}."
+            )
+        result = results[0].resized(len(shard))
+        for share, own in zip(shares, results, strict=True):
+            result.put(share, own)
+        result.seconds = time.perf_counter() - began
+        return result
 
 
-class _Lane:
+def check_seed(seed: int) -> None:
+    if not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**63):
+        raise InputError(f"Expected a seed from 0 to 2**63 - 1, received {seed!r}.")
+
+
+class _Search:
     """One thread's samples, from the clean verdict to the last restart."""
 
     def __init__(
-        self, job: Runner, shard: Shard, attack: Attack, threat: Threat, cancelled: threading.Event
+        self,
+        runner: Runner,
+        shard: Shard,
+        attack: Attack,
+        budget: Floats,
+        early_stop: bool,
+        cancelled: threading.Event,
     ):
-        self.job = job
-        self.shard = shard
+        self.runner = runner
+        self.problem = runner.problem
         self.attack = attack
+        self.early_stop = early_stop
         self.cancelled = cancelled
-        self.rows = Constraints(shard.x, threat, job.encoding)
-        targeted = shard.target is not None
-        early_stop = job.stops_early(attack)
-        self.mode = Mode(threat.norm, targeted, early_stop, job.encoding, threat.rules)
-        clean = shard.clean
-        if clean is None:
-            clean = job.network.predict(self.rows.limits.origin, job.size)
-        shard.check(clean)
-        self.result = Result.unattacked(shard.x, shard.y, shard.target, clean)
+        self.constraints = Constraints(shard.x, shard.threat, budget, self.problem.encoding)
+        if shard.clean_prediction is None:
+            clean = self.problem.model.labels(self.constraints.arrays.origin, runner.batch_size)
+            shard = runner.predicted(shard, clean)
+        self.shard = shard
+        self.result = runner.unattacked(shard)
+        self.saw_gradient = np.zeros(len(shard), bool)
 
-    def run(self, logits: SearchModel) -> Result:
+    def run(self, tuned: SearchModel) -> Result:
         result = self.result
-        skip_wrong = self.mode.early_stop or self.attack.minimises
-        todo = np.flatnonzero(~result.success) if skip_wrong else np.arange(len(result))
-        zero_gradient = np.zeros(len(result), bool)
-        zero_gradient[todo] = True
-        for restart in range(getattr(self.attack, "restarts", 1)):
-            rejected = self._try(todo, restart, logits, zero_gradient)
-            if logits is not (plain := self.job.network.plain(logits.size)):
-                self._try(rejected, restart, plain, zero_gradient)
-            todo = todo[~result.success[todo]]
-        limits = self.rows.limits
-        if limits.low is not None:  # A sample with nothing to change has no gradient to hide.
-            zero_gradient &= (limits.low < limits.high).reshape(len(result), -1).any(axis=1)
-        result.masked[:] = (result.masked | zero_gradient) & ~result.success
+        searches = [functools.partial(self._search, tuned)]
+        if tuned.rewritten or tuned.xla:
+            searches.append(functools.partial(self._search_again, tuned.batch_size))
+        search_with_restarts(self.attack, self.early_stop, result.success, searches, self._judge)
+        # A sample with nothing to change has no gradient to hide.
+        zero_gradient = (result.steps > 0) & ~self.saw_gradient & self.constraints.can_change()
+        result.masked = (result.masked | zero_gradient) & ~result.success
         return result
 
-    def _try(
-        self, todo: Index, restart: int, logits: SearchModel, zero_gradient: NDArray[np.bool_]
-    ) -> Index:
-        """Search, and judge. Returns the samples that fooled `logits` but not the user's model."""
-        if not len(todo):
-            return todo
-        shard = self.shard
-        result = self.result
-        label = (shard.y if shard.target is None else shard.target)[todo].astype(np.int32)
-        identity = np.stack(np.broadcast_arrays(self.job.seed, shard.index[todo], restart), axis=1)
-        batch = Batch(take(self.rows.limits, todo), label, identity)
-        kernel = Kernel.of(self.job.network, logits, self.attack, self.mode, batch)
-        progress, delta = search(kernel, settings(self.attack), batch, self.cancelled)
-        result.steps[todo] += progress.step
-        zero_gradient[todo] &= progress.zero_gradient
+    def _search(self, search: SearchModel, restart: int, which: Flags) -> Outcome:
+        index = np.flatnonzero(which)
+        identity = np.broadcast_arrays(self.runner.seed, self.shard.index[index], restart)
+        batch = Batch(
+            region=take(self.constraints.arrays, index),
+            label=self.shard.label[index].astype(np.int32),
+            identity=np.stack(identity, axis=1),
+        )
+        kernel = CompiledKernel.of(
+            Kernel(self.problem, search, self.attack, self.early_stop), batch
+        )
+        progress, last = run_to_end(kernel, dynamic_settings(self.attack), batch, self.cancelled)
+        if kernel.fallback:
+            self.runner.fallbacks.add(
+                f"The loop of {self.attack.name} ran in graph mode, since XLA rejected it: "
+                f"{kernel.fallback}."
+            )
+        self.result.steps[index] += progress.step
+        self.saw_gradient[index] |= ~progress.zero_gradient
+        arrays = last, progress.best, progress.found, np.isfinite(progress.score)
+        return Outcome(*(_spread(array, which) for array in arrays))
 
-        best_first = progress.found & (self.mode.early_stop or self.attack.minimises)
-        delta[best_first] = progress.best[best_first]
-        self._judge(todo, delta, keep_failures=True)
-        again = ~result.success[todo] & ~best_first & np.isfinite(progress.score)
-        self._judge(todo[again], progress.best[again], keep_failures=False)
-        return todo[progress.found & ~result.success[todo]]
+    def _search_again(self, batch_size: int, restart: int, which: Flags) -> Outcome:
+        self.runner.fallbacks.add(
+            "Some examples fooled the search but not the model as they would be saved, so those "
+            "samples were attacked again on the model itself."
+        )
+        return self._search(self.problem.model.exact(batch_size), restart, which)
 
-    def _judge(self, which: Index, delta: NDArray[np.float32], *, keep_failures: bool) -> None:
+    def _judge(self, which: Flags, deltas: Features, keep_failures: bool) -> Flags:
         """Record the user's model's verdict on the examples, exactly as they will be saved."""
-        if not len(which):
-            return
         result = self.result
-        job = self.job
-        examples = self.rows.examples(which, delta)
-        features = job.encoding.encode(examples)
-        prediction = job.network.predict(features.astype(np.float32), job.size)
-        success = result.fooled(prediction, which)
-        result.masked[which] |= (
-            prediction < 0
-        )  # A NaN is no verdict, so the sample stays as it was.
-        distance = self.rows.distance(which, features)
-        keep = (prediction >= 0) & (success | keep_failures)
-        keep &= self.rows.valid(which, examples, distance)
-        result.adversarial[which[keep]] = examples[keep]
-        result.prediction[which[keep]] = prediction[keep]
-        result.success[which[keep]] = success[keep]
-        result.distance[which[keep]] = distance[keep]
+        if not len(index := np.flatnonzero(which)):
+            return result.success
+        examples = self.constraints.examples(index, deltas[index])
+        features = self.problem.encoding.encode(examples)
+        prediction = self.problem.model.labels(features.astype(np.float32), self.runner.batch_size)
+        success = self.problem.goal.reached(prediction, self.shard.label[index])
+        distance = self.constraints.distance(index, features)
+        is_nan = prediction < 0  # That is no verdict, so the sample stays as it was.
+        result.masked[index] |= is_nan
+        keep = ~is_nan & (success | keep_failures)
+        keep &= self.constraints.valid(index, examples, distance)
+        result.adversarial[index[keep]] = examples[keep]
+        result.prediction[index[keep]] = prediction[keep]
+        result.success[index[keep]] = success[keep]
+        result.distance[index[keep]] = distance[keep]
+        return result.success
+
+
+def _spread(array: np.ndarray, which: Flags) -> np.ndarray:
+    """An entry for every sample, from one for each of `which`."""
+    if len(array) == len(which):
+        return array
+    spread = np.zeros((len(which), *array.shape[1:]), array.dtype)
+    spread[which] = array
+    return spread

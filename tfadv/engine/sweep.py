@@ -1,46 +1,67 @@
 """One attack or suite at several budgets, with no work done twice."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from tfadv.attacks import Auto
-from tfadv.engine.auto import worst_case
-from tfadv.engine.runner import Runner, Shard
+from tfadv.attacks import Attack, Auto, Method
+from tfadv.engine.auto import nearest_examples
+from tfadv.engine.runner import Runner
+from tfadv.engine.shard import Shard
 from tfadv.result import Result
-from tfadv.threat.threat import Threat
+from tfadv.utils.arrays import Floats
 
 
-def at_budgets(
-    job: Runner, shard: Shard, attack: Any, threats: Sequence[Threat]
-) -> Iterator[Result]:
-    """A result for each threat, in order of rising budget.
+def at_budgets(runner: Runner, shard: Shard, method: Method) -> Iterator[Result]:
+    """A result for each of the shard's rising budgets.
 
-    An example within one budget is within the next, so only samples that still stand go on. A
-    minimum-norm attack runs once, and each budget keeps the examples that fit it. Without
-    early stopping, every sample spends each budget anew.
+    An example within one budget is within the next, so only samples that are still correct go on.
+    A minimum-norm attack runs once, and each budget keeps the examples that fit it. Without early
+    stopping, every sample spends each budget anew.
     """
-    found = None
-    if isinstance(attack, Auto):
-        found = worst_case(job, shard, attack, threats)
-    elif attack.minimises and len(threats) > 1:
-        found = job.attack(shard, attack, dataclasses.replace(threats[0], eps=None))
-    if found is not None:
-        for threat in threats:
-            yield found.within(threat.eps)
-            found = dataclasses.replace(found, seconds=0.0)  # The time counts once.
+    first, *others = shard.budgets.T
+    if isinstance(method, Attack) and not (method.minimises and others):
+        yield from _in_turn(runner, shard, method)
         return
-    result = job.attack(shard, attack, threats[0])
+    shard = runner.predicted(shard)
+    if isinstance(method, Attack):
+        nearest = runner.attack(shard, method, np.full_like(first, np.inf))
+    else:
+        assert isinstance(method, Auto)
+        nearest = nearest_examples(runner, shard, method)
+    for budget in shard.budgets.T:
+        yield _within(budget, nearest, runner.unattacked(shard))
+        nearest.seconds = 0.0  # The time counts once.
+
+
+def _in_turn(runner: Runner, shard: Shard, attack: Attack) -> Iterator[Result]:
+    first, *others = shard.budgets.T
+    result = runner.attack(shard, attack, first)
     yield result
-    shard = dataclasses.replace(shard, clean=result.clean_prediction)
-    for threat in threats[1:]:
-        rows = np.flatnonzero(~result.success | (not job.stops_early(attack)))
-        result = dataclasses.replace(result[np.arange(len(result))], seconds=0.0)
-        if len(rows):
-            part = job.attack(shard[rows], attack, threat.select(rows, len(result), shard.x.ndim))
-            no_worse = part.success | ~result.success[rows]
-            result.put(rows[no_worse], part[no_worse])
-            result = dataclasses.replace(result, seconds=part.seconds)
+    shard = runner.predicted(shard, result.clean_prediction)
+    for budget in others:
+        index = np.flatnonzero(~result.success | (not runner.stops_early(attack)))
+        result = result.copy()
+        result.seconds = 0.0
+        if len(index):
+            new = runner.attack(shard[index], attack, budget[index])
+            no_worse = new.success | ~result.success[index]
+            result.put(index[no_worse], new[no_worse])
+            result.seconds = new.seconds
         yield result
+
+
+def _within(budget: Floats, nearest: Result, clean: Result) -> Result:
+    """The result at a budget: a sample whose example is farther away stays clean."""
+    near = nearest.distance <= budget
+    clean.put(near, nearest[near])
+    return dataclasses.replace(
+        clean,
+        masked=nearest.masked & ~clean.success,
+        steps=nearest.steps,
+        seconds=nearest.seconds,
+        smallest=nearest.nearest,
+        found_by=None if nearest.found_by is None else np.where(near, nearest.found_by, ""),
+        signs=nearest.signs,
+    )

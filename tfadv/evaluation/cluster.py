@@ -9,42 +9,53 @@ import sys
 import threading
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfadv.errors import InputError, explained
+from tfadv.utils import usercode
 from tfadv.utils.startup import import_tensorflow
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    import distributed
 
-_opened: dict[str, Any] = {}  # On a worker: the latest run's work, with its compiled loops.
+Tag = TypeVar("Tag")
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+# In a Dask worker: the latest run's function, with its compiled loops.
+_opened: dict[str, Callable[[Any], Any]] = {}
 _opening = threading.Lock()
 
 
 @contextlib.contextmanager
-def connected(workers: int | None, scheduler: str | None) -> Iterator[Any]:
+def connected(workers: int | None, scheduler: str | None) -> Iterator["distributed.Client"]:
     """A client of the user's scheduler, or of a new cluster on loopback."""
     with explained("Dask is needed for several workers", "Install tfadv[dask]."):
         import distributed
     with contextlib.ExitStack() as stack:
-        if scheduler is None:
-            scheduler = stack.enter_context(_local(distributed, workers or 1))
-        with explained(f"Cannot reach the Dask scheduler at {scheduler}"):
-            client = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
+        address = scheduler or stack.enter_context(_local(workers or 1))
+        with explained(f"Cannot reach the Dask scheduler at {address}"):
+            client = stack.enter_context(distributed.Client(address, set_as_default=False))
             client.wait_for_workers(1, timeout=120)
         yield client
 
 
-def _local(distributed: Any, count: int) -> Any:
+def _local(count: int) -> "distributed.SpecCluster":
     """Workers that each see one GPU, or their own share of the cores."""
+    # A scheduler imports this module too, and must not load TensorFlow.
+    import distributed
     import tensorflow as tf
-    from dask.system import CPU_COUNT  # It heeds a container's limit.
+
+    from tfadv.utils.hardware import core_count
 
     gpus = [str(i) for i in range(len(tf.config.list_physical_devices("GPU")))]
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(gpus)).split(",")[: len(gpus)]
-    threads = str(max(CPU_COUNT // count, 1))
+    threads = str(max(core_count() // count, 1))
 
-    def worker(number: int) -> dict[str, Any]:
+    def worker(number: int) -> dict[str, object]:
         env = {"TF_NUM_INTRAOP_THREADS": threads, "TFADV_LANES": threads}
         if gpus:
             env = {"CUDA_VISIBLE_DEVICES": gpus[number], "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
@@ -60,30 +71,28 @@ def _local(distributed: Any, count: int) -> Any:
     )
 
 
-_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-
-
-def spread(client: Any, work: Any, pieces: Iterable[tuple[T, Any]]) -> Iterator[tuple[T, Any]]:
-    """Each tagged piece's `work(piece)`, as they finish. Only a few are in flight at once."""
+def spread(
+    client: "distributed.Client", function: Callable[[In], Out], shards: Iterable[tuple[Tag, In]]
+) -> Iterator[tuple[Tag, Out]]:
+    """Each tagged shard's `function(shard)`, as they finish. Only a few are in flight at once."""
     import cloudpickle
     import distributed
 
-    for name in [name for name in sys.modules if name.startswith("_user_")]:
+    for name in [name for name in sys.modules if name.startswith(usercode.MODULE_PREFIX)]:
         cloudpickle.register_pickle_by_value(sys.modules[name])
-    with explained(
-        "The model cannot be sent to a worker", "Give it as a file or file.py:function."
-    ):
-        # As a task and not as scattered data, it outlives any worker.
-        key = uuid.uuid4().hex
-        pickled = cloudpickle.dumps(work)
-        shared = _submit(client, bytes, pickled, key=f"tfadv-work-{key}")
-    pieces = iter(pieces)
-    tags = dict[str, T]()
+    advice = "Give it as a file or file.py:function."
+    with explained("The model cannot be sent to a worker", advice):
+        pickled = cloudpickle.dumps(function)
+    key = uuid.uuid4().hex
+    # As a task and not as scattered data, it outlives any worker.
+    shared = _submit(client, bytes, pickled, key=f"tfadv-work-{key}")
+    shards = iter(shards)
+    tags: dict[object, Tag] = {}
     running = distributed.as_completed(loop=client.loop)
     while True:
         room = 2 * max(len(client.nthreads()), 1) - len(tags)
-        for tag, piece in itertools.islice(pieces, max(room, 0)):
-            future = _submit(client, _do, key, shared, pickle.dumps(piece), pure=False)
+        for tag, shard in itertools.islice(shards, max(room, 0)):
+            future = _submit(client, _do, key, shared, pickle.dumps(shard), pure=False)
             tags[future.key] = tag
             running.add(future)
         if not tags:
@@ -98,18 +107,18 @@ def spread(client: Any, work: Any, pieces: Iterable[tuple[T, Any]]) -> Iterator[
             ) from None
 
 
-def _submit(client: Any, *call: Any, **options: Any) -> Any:
+def _submit(client: "distributed.Client", *call: Any, **options: Any) -> "distributed.Future[Any]":
     with warnings.catch_warnings():  # Dask advises scattering, whose data dies with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(*call, **options)
 
 
-def _do(key: str, work: bytes, piece: bytes) -> Any:
+def _do(key: str, function: bytes, shard: bytes) -> object:
     """Both come pickled, so that the scheduler never loads a model or TensorFlow."""
     import_tensorflow()
     with _opening:
         if key not in _opened:
             _opened.clear()
-            _opened[key] = pickle.loads(work)
+            _opened[key] = pickle.loads(function)
         opened = _opened[key]
-    return opened(pickle.loads(piece))
+    return opened(pickle.loads(shard))

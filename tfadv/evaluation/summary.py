@@ -1,82 +1,234 @@
-"""What a run says as a whole: its curves, warnings, gate and the examples that it shows."""
+"""From the finished shards to what `results.json` says."""
 
-import functools
+import collections
+import dataclasses
+import importlib
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from tfadv import diagnosis, metrics
-from tfadv.classifier.traced import TracedModel
-from tfadv.errors import NoGradient
-from tfadv.evaluation.series import Context, Entry
-from tfadv.result import Verdicts
+import tfadv
+from tfadv import diagnosis, metrics, radio
+from tfadv.api.transfer import judged
+from tfadv.attacks import Method
+from tfadv.engine.problem import Problem
+from tfadv.errors import InputError, NoGradient
+from tfadv.evaluation.options import Options
+from tfadv.evaluation.worker import Worker
+from tfadv.result import Verdicts, worst_case
+from tfadv.storage.checkpoints import Arrays, Checkpoints, joined
+from tfadv.storage.schema import FORMAT, Gate, Json, Run, plain
 
-_SHOWN = 3
+_LIBRARIES = ("tensorflow", "keras", "numpy")
+_CURVE_POINTS = 200
 
 
-def warnings(network: TracedModel, verdicts: Sequence[Verdicts]) -> list[str]:
+def settings(worker: Worker, options: Options) -> Json:
+    """What was asked for, beside the attacks and the budgets."""
+    problem = worker.problem
+    classifier = problem.classifier
+    benign = None if options.benign is None else problem.data.class_number(options.benign)
+    if benign is not None and not 0 <= benign < (count := problem.model.class_count):
+        raise InputError(f"Expected a class from 0 to {count - 1}, received {options.benign}.")
+    sources = [target.problem.classifier.source for target in worker.targets]
+    as_given = ("label", "freeze", "integer", "snr", "limit", "seed")
+    return {
+        "bounds": problem.threat.bounds,
+        "target": None if problem.target is None else problem.target[0],
+        "benign": benign,
+        **{name: getattr(options, name) for name in as_given},
+        "classes": options.only,
+        "batch_size": worker.runner.batch_size,
+        "bfloat16": classifier.bfloat16,
+        "transfer": [source or f"model {k + 1}" for k, source in enumerate(sources)],
+        "threshold": classifier.threshold,
+        "rules": problem.threat.rules and problem.threat.rules.source,
+    }
+
+
+def summarise(
+    worker: Worker, checkpoints: Checkpoints, settings: Json, data_hash: str
+) -> tuple[Run, list[Verdicts]]:
+    """The results, and the verdicts of each of their entries."""
+    problem = worker.problem
+    shared = joined(list(checkpoints.each("shard", skip="digest")))
+    entries = []
+    verdicts = []
+    for number, (attack, eps) in enumerate(worker.entries):
+        arrays = joined(list(checkpoints.each(number, skip="x")))
+        verdicts.append(result := _verdicts(arrays))
+        entry = _entry(problem, attack, eps, result, settings["benign"])
+        entries.append(entry | _measures(result, arrays, shared, settings["transfer"]))
+    levels = problem.budgets.levels
+    for entry, result in list(zip(entries, verdicts, strict=True))[:: len(levels)]:
+        entry["curve"] = _curve(problem, result, shared) if len(levels) > 1 else None
+
+    clean = verdicts[0]
+    notes = [*problem.notes, *problem.cautions, *shared["notes"], *checkpoints.notes]
+    run = {
+        "format": FORMAT,
+        "rows": len(clean),
+        "labelled": problem.data.y is not None,
+        "kind": problem.data.kind,
+        "clean_accuracy": clean.clean_accuracy,
+        "clean_accuracy_interval": metrics.interval(clean.correct),
+        "balanced_clean_accuracy": metrics.balanced_accuracy(clean.y, clean.correct),
+        "unit": problem.budgets.unit,
+        "attacks": entries,
+        "worst_case": [
+            _worst_case(problem, entries[k :: len(levels)], verdicts[k :: len(levels)])
+            for k in range(len(levels))
+        ],
+        "classes": problem.data.classes,
+        "columns": _column_budgets(problem),
+        "notes": list(dict.fromkeys(notes)),
+        "warnings": _warnings(problem, verdicts),
+        "fallbacks": np.unique(shared["fallbacks"]),
+        "device": ", ".join(np.unique(shared["device"])),
+        "model": {"source": problem.classifier.source, "sha256": problem.model.fingerprint()},
+        "data": {"source": problem.data.source, "sha256": data_hash},
+        "seed": worker.runner.seed,
+        "settings": settings,
+        "versions": _versions(),
+    }
+    return plain(run), verdicts
+
+
+def gate(run: Run, least: float) -> Gate:
+    (worst,) = run["worst_case"]
+    accuracy = worst["robust_accuracy"]
+    passed = bool(accuracy >= least) and not run["warnings"]
+    return {"min_robust_accuracy": float(least), "robust_accuracy": accuracy, "passed": passed}
+
+
+def _verdicts(arrays: Arrays) -> Verdicts:
+    fields: Json = {field.name: arrays.get(field.name) for field in dataclasses.fields(Verdicts)}
+    fields["seconds"] = float(arrays["seconds"].sum())
+    return Verdicts(**fields)
+
+
+def _scores(problem: Problem, attack: str, eps: float, result: Verdicts) -> Json:
+    data = problem.data
+    by_class = metrics.by_group(result, result.y)
+    scores = {
+        "attack": attack,
+        "eps": eps,
+        "robust_accuracy": result.robust_accuracy,
+        "robust_accuracy_interval": metrics.interval(result.robust),
+        "by_class": {data.classes[int(k)] if data.classes else k: v for k, v in by_class.items()},
+    }
+    if data.snr is not None:
+        by_snr = metrics.by_group(result, data.snr[problem.index])
+        scores["by_snr"] = {f"{snr:g}": group for snr, group in by_snr.items()}
+    return scores
+
+
+def _entry(
+    problem: Problem, attack: Method, eps: float, result: Verdicts, benign: int | None
+) -> Json:
+    entry = _scores(problem, attack.name, eps, result) | {
+        "norm": problem.threat.norm,
+        "balanced_robust_accuracy": metrics.balanced_accuracy(result.y, result.robust),
+        "success_rate": result.success_rate,
+        "median_distance": metrics.median(result.distance[result.broken]),
+        "masked_rows": result.masked.sum(),
+        "seconds": result.seconds,
+        "seconds_per_row": result.seconds / len(result),
+        "settings": dataclasses.asdict(attack),
+        "examples": None,
+    }
+    if benign is not None:
+        entry["taken_for_benign"] = metrics.evasion(result, benign)
+    if result.found_by is not None:
+        entry["found_by"] = collections.Counter(result.found_by[result.broken].tolist())
+    return entry
+
+
+def _measures(result: Verdicts, arrays: Arrays, shared: Arrays, targets: Sequence[str]) -> Json:
+    """What the worker measured beside the verdicts: on radio frames, and on other models."""
+    found: Json = {}
+    if measures := {k.removeprefix("radio "): v for k, v in arrays.items() if "radio " in k}:
+        found["radio"] = {"frames": len(measures["ssim"]), **radio.summarise(measures)}
+    for k, name in enumerate(targets):
+        moved = judged(result, shared[f"transfer {k}"], arrays[f"transfer {k}"])
+        transfer = {
+            "target": name,
+            "clean_accuracy": moved.clean_accuracy,
+            "robust_accuracy": moved.robust_accuracy,
+            "success_rate": moved.success_rate,
+            "success_rate_interval": metrics.interval(moved.success[moved.attacked]),
+        }
+        found.setdefault("transfer", []).append(transfer)
+    return found
+
+
+def _worst_case(problem: Problem, entries: list[Json], verdicts: list[Verdicts]) -> Json:
+    """All the attacks at one budget. A sample counts only if it is correct under each."""
+    worst = worst_case(verdicts)
+    strongest = min(entries, key=lambda entry: entry["robust_accuracy"])
+    if strongest["robust_accuracy"] == worst.robust_accuracy:
+        name = strongest["attack"]
+    else:
+        name = " + ".join(dict.fromkeys(entry["attack"] for entry in entries))
+    curve = entries[0].get("curve") if len(entries) == 1 else None
+    return _scores(problem, name, strongest["eps"], worst) | {"curve": curve}
+
+
+def _curve(problem: Problem, result: Verdicts, shared: Arrays) -> Json | None:
+    """Accuracy against every budget, from each sample's nearest example."""
+    if result.smallest is None or result.target is not None:
+        return None
+    nearest = result.smallest
+    if problem.budgets.in_decibels:  # Each frame has its own budget for a number of dB.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            nearest = problem.budgets.levels[0] + 20 * np.log10(nearest / shared["first budget"])
+    steps = np.sort(nearest[result.correct])
+    finite = steps[np.isfinite(steps)]
+    evenly = np.linspace(0, len(finite) - 1, min(len(finite), _CURVE_POINTS))
+    eps = np.unique(finite[evenly.astype(int)])
+    still_correct = len(steps) - np.searchsorted(steps, eps, side="right")
+    return {
+        "eps": eps,
+        "robust_accuracy": still_correct / len(result),
+        "median_distance": metrics.median(steps),
+    }
+
+
+def _warnings(problem: Problem, verdicts: Sequence[Verdicts]) -> list[str]:
     """Why the result may mislead. A run that tested nothing at all is an error."""
     suites = [result for result in verdicts if result.signs is not None]
     worst = suites[0] if suites else max(verdicts, key=lambda result: result.masked.sum())
     if not suites and worst.masked.any() and worst.masked[worst.attacked].all():
         raise NoGradient(str(diagnosis.masking(worst)))
-    return diagnosis.concerns(worst, network.classes, network.random)
+    return diagnosis.concerns(worst, problem.model.class_count, problem.model.is_random)
 
 
-def curve(context: Context, result: Verdicts) -> dict[str, Any] | None:
-    """Accuracy against every budget, from each row's nearest example, at up to 200 points."""
-    if result.smallest is None or result.target is not None:
+def _column_budgets(problem: Problem) -> list[Json] | None:
+    """How far each budget lets each column rise from its median."""
+    threat = problem.threat
+    encoding = problem.encoding
+    columns = problem.data.columns
+    if columns is None or threat.norm == "l0" or np.ndim(np.asarray(threat.scale)) > 1:
         return None
-    nearest = result.smallest
-    plan = context.plan
-    if plan.unit in ("psr", "pnr"):  # Each frame has its own budget for a number of dB.
-        first = [plan.threats(context.data, r, context.data.x[r])[0].eps for r in context.shards]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            nearest = plan.budgets[0] + 20 * np.log10(nearest / np.concatenate(first))
-    steps = np.sort(nearest[result.correct])
-    finite = steps[np.isfinite(steps)]
-    eps = np.unique(finite[np.linspace(0, len(finite) - 1, min(len(finite), 200)).astype(int)])
-    standing = len(steps) - np.searchsorted(steps, eps, side="right")
-    median = metrics.median(steps)
-    return {"eps": eps, "robust_accuracy": standing / len(result), "median_distance": median}
+    table = problem.data.table_sample()
+    median = np.median(encoding.values(table), axis=0)
+    scale = np.asarray(1.0 if threat.scale is None else threat.scale)
+    changes = [
+        encoding.unscale(encoding.scale(median) + eps * scale) - median
+        for eps in problem.budgets.levels
+    ]
+    free = np.asarray(encoding.movable(table).any(axis=0))
+    if threat.mask is not None:
+        free &= np.atleast_2d(threat.mask).any(axis=0)
+    if threat.book:
+        free &= ~threat.book.frozen
+    return [
+        {"name": column.name, "median": median[i], "change": [change[i] for change in changes]}
+        for i, column in enumerate(columns)
+        if free[i]
+    ]
 
 
-def gate(least: float, verdicts: Sequence[Verdicts], flagged: Sequence[str]) -> dict[str, Any]:
-    """A row counts only if it stands against every attack."""
-    accuracy = float(np.mean(np.all([result.robust for result in verdicts], axis=0)))
-    passed = accuracy >= least and not flagged
-    return {"min_robust_accuracy": least, "robust_accuracy": accuracy, "passed": passed}
-
-
-def save_shown(context: Context, series: Sequence[Entry], verdicts: Sequence[Verdicts]) -> Any:
-    """Save a few examples with their clean rows, for the report. Returns what they are.
-
-    They come from the smallest budget at which an attack fools half of what the best one does.
-    """
-    assert context.folder is not None
-    fallen = [np.flatnonzero(result.attacked & result.success) for result in verdicts]
-    if not (most := max(map(len, fallen))):
-        return None
-    enough = [i for i, rows in enumerate(fallen) if 2 * len(rows) >= most]
-    pick = min(enough, key=lambda i: (series[i].eps, -len(fallen[i])))
-    result = verdicts[pick]
-    data = context.data
-    rows = fallen[pick]
-    _, firsts = np.unique(result.y[rows], return_index=True)  # Of different classes, at best.
-    places = np.sort(np.array(list(dict.fromkeys([*rows[np.sort(firsts)], *rows[:9]]))[:_SHOWN]))
-    size = len(context.shards[0])
-    numbers = context.rows[places]
-    read = functools.lru_cache(1)(lambda shard: context.store.get(shard, series[pick].number)["x"])
-    x = [read(i // size)[i % size].copy() for i in places]
-    np.savez_compressed(context.folder / "shown.npz", original=data.x[numbers], adversarial=x)
-    return {
-        "attack": series[pick].attack.name,
-        "eps": series[pick].eps,
-        "rows": numbers,
-        "y": result.y[places],
-        "prediction": result.prediction[places],
-        "columns": data.column_names,
-        "files": None if data.files is None else data.files[numbers],
-        "credits": data.credits(numbers),
-    }
+def _versions() -> dict[str, str]:
+    libraries = {name: importlib.import_module(name).__version__ for name in _LIBRARIES}
+    return {"tfadv": tfadv.__version__} | libraries

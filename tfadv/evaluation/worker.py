@@ -1,109 +1,117 @@
-"""All that is done to one shard. It runs here or on a worker, and returns plain arrays."""
+"""All that is done to one shard. It runs here or on a Dask worker, and returns plain arrays."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfadv import radio
-from tfadv.api.run import prepare
-from tfadv.api.transfer import Target
-from tfadv.attacks import PGD, Auto
-from tfadv.classifier.classifier import Classifier, weights_hash
-from tfadv.data import Dataset
+from tfadv.api.transfer import TransferTarget
+from tfadv.attacks import PGD, Attack, Method
 from tfadv.diagnosis import Sign
-from tfadv.encoding import Encoding
-from tfadv.engine.runner import Runner, Shard
+from tfadv.engine.problem import Problem
+from tfadv.engine.runner import Runner
+from tfadv.engine.shard import Shard
 from tfadv.engine.sweep import at_budgets
 from tfadv.errors import InputError
-from tfadv.evaluation.budgets import noise_power
-from tfadv.result import Result
-from tfadv.threat.threat import Threat
-
-Arrays = dict[str, NDArray[Any]]
-
-
-@dataclasses.dataclass(frozen=True)
-class Piece:
-    """A shard's rows with their numbers, their threat at each budget, and which to measure."""
-
-    data: Dataset
-    index: NDArray[np.intp]
-    threats: list[Threat]
-    measured: NDArray[np.bool_]
+from tfadv.result import Index, Result
+from tfadv.storage.checkpoints import Arrays
+from tfadv.utils.arrays import Floats
+from tfadv.utils.hardware import device_name, unused_gpu
 
 
 @dataclasses.dataclass(frozen=True)
 class Worker:
-    """A run's models and settings. `sample` is a few rows to trace the models on."""
+    """A run's attacks and models.
 
-    classifier: Classifier
-    others: tuple[Classifier, ...]
-    sample: Dataset
-    encoding: Encoding
-    attacks: tuple[Any, ...]
-    target: int | None
-    seed: int
-    size: int
-    hashes: list[str] | None = None
+    Attributes:
+        runner: Runs them on the source model.
+        attacks: Each is tried at every budget.
+        targets: The models that examples transfer to.
+        measured: The numbers of the radio frames whose examples are measured.
+        expected: On another machine, the fingerprints that the models must have.
+    """
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+    runner: Runner
+    attacks: tuple[Method, ...]
+    targets: tuple[TransferTarget, ...]
+    measured: Index
+    expected: list[str] | None = None
 
-    @functools.cached_property
-    def job(self) -> Runner:
-        job = prepare(self.classifier, self.sample, self.encoding, self.seed, None)
-        # An example for other models is not finished when this one is fooled.
-        return dataclasses.replace(job, size=self.size, early_stop=False if self.others else None)
+    @property
+    def problem(self) -> Problem:
+        return self.runner.problem
 
-    @functools.cached_property
-    def targets(self) -> list[Target]:
-        return [Target(other, self.sample, self.job.network.classes) for other in self.others]
+    @property
+    def entries(self) -> list[tuple[Method, float]]:
+        """Each attack at each budget, in the order of the results."""
+        return [(attack, eps) for attack in self.attacks for eps in self.problem.budgets.levels]
 
-    @functools.cached_property
-    def own_hashes(self) -> list[str]:
-        return [weights_hash(job.network) for job in (self.job, *(t.job for t in self.targets))]
+    def fingerprints(self) -> list[str]:
+        problems = self.problem, *(target.problem for target in self.targets)
+        return [problem.model.fingerprint() for problem in problems]
 
-    def __call__(self, piece: Piece, advance: Callable[[], None] = lambda: None) -> Arrays:
-        """Arrays named "series/name", where a series is one attack at one budget."""
-        if self.hashes not in (None, self.own_hashes):
-            raise InputError(f"A worker has other weights under the name {self.classifier.source}.")
-        x = piece.data.x[:]
-        target = None if self.target is None else np.full(len(x), self.target)
-        shard = self.job.shard(x, piece.data.y, piece.index, target)
-        arrays = {f"clean/{k}": other.predict(x) for k, other in enumerate(self.targets)}
-        for a, attack in enumerate(self.attacks):
-            results = at_budgets(self.job, shard, attack, piece.threats)
-            for b, (threat, result) in enumerate(zip(piece.threats, results, strict=True)):
-                shard = dataclasses.replace(shard, clean=result.clean_prediction)
-                own = {**result.verdicts().arrays(), "x": result.adversarial}
-                own["seconds"] = np.array([result.seconds])
-                for k, other in enumerate(self.targets):
-                    own[f"transfer {k}"] = other.predict(result.adversarial)
-                fell = result.attacked & result.success & piece.measured
-                if radio.is_frames(x) and fell.any():
-                    threat = threat.select(fell, len(x), x.ndim)
-                    measures = self._radio(piece, fell, attack, shard[fell], threat, result[fell])
-                    own |= {f"radio {name}": values for name, values in measures.items()}
-                arrays |= {f"{a * len(piece.threats) + b}/{k}": v for k, v in own.items()}
+    def __call__(self, shard: Shard, advance: Callable[[], None] = lambda: None) -> Arrays:
+        """A section for each entry, by its number, and the section "shard" for the rest."""
+        if self.expected is not None and self.expected != self.fingerprints():
+            source = self.problem.classifier.source
+            raise InputError(f"A worker has other weights under the name {source}.")
+        sections = []
+        for attack in self.attacks:
+            results = at_budgets(self.runner, shard, attack)
+            for budget, result in zip(shard.budgets.T, results, strict=True):
+                shard = self.runner.predicted(shard, result.clean_prediction)
+                sections.append(self._section(shard, attack, budget, result))
                 advance()
+        own = {
+            "index": shard.index,
+            "first budget": shard.budgets[:, 0],
+            "device": np.array([device_name()]),
+            "notes": np.array([note] if (note := unused_gpu()) else [], str),
+            "fallbacks": np.array(sorted(self.runner.fallbacks), str),
+            **self._transferred(shard.x),
+        }
+        named = {"shard": own} | {str(number): arrays for number, arrays in enumerate(sections)}
+        return {f"{section}/{k}": v for section, arrays in named.items() for k, v in arrays.items()}
+
+    def _section(self, shard: Shard, attack: Method, budget: Floats, result: Result) -> Arrays:
+        arrays = {
+            **result.verdicts().arrays(),
+            **self._transferred(result.adversarial),
+            "x": result.adversarial,
+            "seconds": np.array([result.seconds]),
+        }
+        which = result.broken & np.isin(shard.index, self.measured)
+        if self.problem.data.kind == "radio" and which.any():
+            measures = self._radio(shard[which], attack, budget[which], result[which])
+            arrays |= {f"radio {name}": values for name, values in measures.items()}
         return arrays
 
-    def _radio(
-        self, piece: Piece, fell: Any, attack: Any, shard: Shard, threat: Threat, result: Result
-    ) -> Arrays:
-        # An example that stopped at its first success is as frail as can be. Against a channel,
-        # an attacker would spend the whole budget, as a single step does anyway.
-        trusted = isinstance(attack, Auto) and not np.any(
-            np.asarray(result.signs) & Sign.ZERO_GRADIENT
-        )
-        spender = PGD() if trusted and threat.norm != "l0" else attack
-        spent = not self.job.stops_early(spender) and spender is attack
-        job = dataclasses.replace(self.job, early_stop=getattr(spender, "steps", 1) == 1)
-        strongest = result if spender.minimises or spent else job.attack(shard, spender, threat)
-        noise = noise_power(piece.data, np.flatnonzero(fell), shard.x)
-        kept = radio.survival(strongest, job.predict, noise, job.seed + int(piece.index[0]))
-        return radio.measure(result) | {f"survives_{name}": rows for name, rows in kept.items()}
+    def _transferred(self, x: np.ndarray) -> Arrays:
+        return {f"transfer {k}": target.predict(x) for k, target in enumerate(self.targets)}
+
+    def _radio(self, shard: Shard, attack: Method, budget: Floats, result: Result) -> Arrays:
+        def fools(x: np.ndarray) -> np.ndarray:
+            return self.problem.goal.reached(self.runner.predict(x), shard.label)
+
+        strongest = self._at_full_budget(shard, attack, budget, result)
+        seed = self.runner.seed + int(shard.index[0])
+        survives = radio.survival(strongest, fools, shard.noise_power, seed)
+        return radio.measure(result) | {f"survives_{name}": v for name, v in survives.items()}
+
+    def _at_full_budget(
+        self, shard: Shard, attack: Method, budget: Floats, result: Result
+    ) -> Result:
+        """An example that stopped at its first success is as frail as can be.
+
+        Against a channel, an attacker would spend the whole budget.
+        """
+        if not isinstance(attack, Attack):
+            zero_gradient = np.any(np.asarray(result.signs) & Sign.ZERO_GRADIENT)
+            if zero_gradient or shard.threat.norm not in PGD.norms:
+                return result
+            attack = PGD()
+        elif attack.minimises or not self.runner.stops_early(attack):
+            return result
+        # A single step spends it anyway, and can use the loop that is compiled already.
+        return self.runner.attack(shard, attack, budget, early_stop=attack.steps == 1)

@@ -1,20 +1,22 @@
 """Turn a traced function into one flat graph whose weights are constants."""
 
-from typing import Any
+from typing import TypeAlias
 
 import tensorflow as tf
 
 # TensorFlow has no public name for this. It is the package's only private import.
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+Traced: TypeAlias = tf.types.experimental.ConcreteFunction
+
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
-def calls_others(function: Any) -> bool:
+def calls_others(function: Traced) -> bool:
     return any(op.type in CALLS for op in function.graph.get_operations())
 
 
-def freeze(function: Any) -> Any:
+def freeze(function: Traced) -> Traced:
     """Freeze a concrete function of one tensor, and inline every function that it calls."""
     frozen = _convert(function)
     if not calls_others(frozen):
@@ -41,7 +43,7 @@ def freeze(function: Any) -> Any:
     )
 
 
-def _convert(function: Any) -> Any:
+def _convert(function: Traced) -> Traced:
     return convert_variables_to_constants_v2(
         function, lower_control_flow=False, aggressive_inlining=True
     )

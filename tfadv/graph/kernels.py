@@ -1,7 +1,6 @@
 """Run a rewritten graph."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,6 +8,7 @@ import tensorflow as tf
 from tfadv.graph.layers import conv, dense, depthwise, like
 from tfadv.graph.program import Node, nodes
 from tfadv.graph.rewrites import ELEMENTWISE, VIEWS
+from tfadv.ops.batch import Function
 
 _WEIGHTED = {"conv": conv, "dense": dense, "depthwise": depthwise}
 _KEEP_PRECISION = {*ELEMENTWISE, *VIEWS, "pool", "MaxPool", "AvgPool", "Pad", "ConcatV2"}
@@ -51,7 +51,7 @@ def values(root: Node, x: tf.Tensor, bfloat16: bool = False) -> dict[Node, tf.Te
     return tensors
 
 
-def _affine(x: tf.Tensor, scale: Any, shift: Any) -> tf.Tensor:
+def _affine(x: tf.Tensor, scale: np.ndarray, shift: np.ndarray) -> tf.Tensor:
     return x * like(x, scale) + like(x, shift)
 
 
@@ -74,7 +74,7 @@ def _pool_axis(x: tf.Tensor, axis: int, width: int) -> tf.Tensor:
     pooled = [*shape[:axis], shape[axis] // width, *shape[axis + 1 :]]
 
     @tf.custom_gradient
-    def pool(x: tf.Tensor) -> Any:
+    def pool(x: tf.Tensor) -> tuple[tf.Tensor, Function]:
         best, *others = tf.split(tf.reshape(x, [np.prod(pooled[: axis + 1]), -1]), width, axis=1)
         wins = []
         for other in others:

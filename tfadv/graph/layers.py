@@ -1,11 +1,11 @@
 """Dense layers and convolutions, with backward passes made for constant weights."""
 
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfadv.graph.lowering import centred_pads
 from tfadv.graph.program import Node
@@ -13,14 +13,16 @@ from tfadv.graph.program import Node
 # TensorFlow copies a graph's constants a dozen times over as it optimises it. Weights above this
 # size stay outside the graph, where every loop over the model shares one copy.
 _EMBEDDED = 2**16
-_OUTSIDE: weakref.WeakKeyDictionary[Node, dict[Any, tf.Tensor]] = weakref.WeakKeyDictionary()
+_OUTSIDE: weakref.WeakKeyDictionary[Node, dict[Hashable, tf.Tensor]] = weakref.WeakKeyDictionary()
 
 
-def like(x: tf.Tensor, constant: Any) -> tf.Tensor:
+def like(x: tf.Tensor, constant: ArrayLike) -> tf.Tensor:
     return tf.constant(np.asarray(constant, x.dtype.as_numpy_dtype))
 
 
-def _kernel(x: tf.Tensor, node: Node, role: Any, form: Callable[[Any], Any]) -> tf.Tensor:
+def _kernel(
+    x: tf.Tensor, node: Node, role: Hashable, form: Callable[[np.ndarray], np.ndarray]
+) -> tf.Tensor:
     """The node's kernel in the `form` that its `role` needs, and in the type of `x`."""
     if node.attrs["kernel"].size <= _EMBEDDED:
         return like(x, form(node.attrs["kernel"]))
@@ -76,7 +78,9 @@ def depthwise(x: tf.Tensor, node: Node) -> tf.Tensor:
     return tf.custom_gradient(lambda x: (forward(x), backward))(x)
 
 
-def _convolve_each(x: tf.Tensor, kernel: tf.Tensor, pads: Any, strides: Sequence[int]) -> tf.Tensor:
+def _convolve_each(
+    x: tf.Tensor, kernel: tf.Tensor, pads: Sequence[tuple[int, int]], strides: Sequence[int]
+) -> tf.Tensor:
     """With explicit padding, TensorFlow's fused depthwise kernel would abort the process."""
     sizes = x.shape[1:3]
     outputs = [-(-size // stride) for size, stride in zip(sizes, strides, strict=True)]
@@ -99,22 +103,22 @@ def _strided_backward(g: tf.Tensor, node: Node, shape: Sequence[int]) -> tf.Tens
 
     So each offset's gradient is a convolution at stride 1, and the results are interleaved.
     """
-    rows, height, width, channels = shape
+    samples, height, width, channels = shape
     (down, across) = node.attrs["strides"]
     ((top, _), (left, _)) = node.attrs["pads"]
     cells = np.maximum([-(-(top + height) // down), -(-(left + width) // across)], g.shape[1:3])
 
-    def through(role: Any, form: Callable[[Any], Any]) -> tf.Tensor:
+    def through(role: Hashable, form: Callable[[np.ndarray], np.ndarray]) -> tf.Tensor:
         kernel = _kernel(g, node, role, form)
         if 0 in kernel.shape:
-            return tf.zeros((rows, *cells, channels), g.dtype)
+            return tf.zeros((samples, *cells, channels), g.dtype)
         axes = zip(kernel.shape[:2], cells, g.shape[1:3], strict=True)
         return _convolve(g, kernel, [(taps - 1, int(n - had)) for taps, n, had in axes])
 
     def at(i: int, j: int) -> tf.Tensor:
         return through((i, j), lambda kernel: _mirrored(kernel[i::down, j::across]))
 
-    def all_offsets(kernel: Any) -> Any:
+    def all_offsets(kernel: np.ndarray) -> np.ndarray:
         extra = [(0, -kernel.shape[0] % down), (0, -kernel.shape[1] % across), (0, 0), (0, 0)]
         kernel = np.pad(kernel, extra)
         parts = [kernel[i::down, j::across] for i, j in np.ndindex(down, across)]
@@ -124,11 +128,11 @@ def _strided_backward(g: tf.Tensor, node: Node, shape: Sequence[int]) -> tf.Tens
         lines = tf.split(through("offsets", all_offsets), down, axis=3)
     else:
         lines = [tf.concat([at(i, j) for j in range(across)], axis=3) for i in range(down)]
-    padded = tf.reshape(tf.concat(lines, axis=2), (rows, cells[0] * down, -1, channels))
+    padded = tf.reshape(tf.concat(lines, axis=2), (samples, cells[0] * down, -1, channels))
     return tf.slice(padded, (0, top, left, 0), shape)
 
 
-def _mirrored(kernel: Any) -> Any:
+def _mirrored(kernel: np.ndarray) -> np.ndarray:
     return kernel[::-1, ::-1].swapaxes(2, 3)
 
 

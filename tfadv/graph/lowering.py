@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfadv.graph.program import Node
 
@@ -18,7 +18,7 @@ def transpose(x: Node, order: Sequence[int]) -> Node:
     return Node("transpose", (x,), tuple(x.shape[i] for i in order), {"order": tuple(order)})
 
 
-def affine(x: Node, scale: Any = 1.0, shift: Any = 0.0) -> Node:
+def affine(x: Node, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> Node:
     """`x * scale + shift`, with both constants at the rank of `x`."""
     constants = np.broadcast_arrays(scale, shift, np.ones((1,) * len(x.shape)))
     scale, shift = (constant.astype(np.float32) for constant in constants[:2])
@@ -33,7 +33,7 @@ def lower(node: Node, _sole: bool) -> Node | None:
         return _channels_last(node)
     (x,) = node.parents
     first = node.inputs[0] is x
-    constant: Any = node.inputs[-1 if first else 0]
+    constant = node.inputs[-1 if first else 0]
     elementwise = x.shape == node.shape
     match node.op:
         case "Reshape" | "Squeeze" | "ExpandDims":
@@ -70,18 +70,20 @@ def lower(node: Node, _sole: bool) -> Node | None:
     return None
 
 
-def _weights(kernel: Any) -> dict[str, Any]:
+def _weights(kernel: np.ndarray) -> dict[str, np.ndarray]:
     return {"kernel": kernel, "bias": np.zeros(kernel.shape[-1], np.float32)}
 
 
-def centred_pads(sizes: Any, outputs: Any, taps: Any, strides: Any) -> tuple[tuple[int, int], ...]:
+def centred_pads(
+    sizes: Sequence[int], outputs: Sequence[int], taps: Sequence[int], strides: Sequence[int]
+) -> tuple[tuple[int, int], ...]:
     """The zeros before and after each axis with which TensorFlow gets that many outputs."""
     axes = zip(sizes, outputs, taps, strides, strict=True)
     totals = [max((out - 1) * stride + width - size, 0) for size, out, width, stride in axes]
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
-def _convolution(op: str, node: Node, x: Node, kernel: Any) -> Node | None:
+def _convolution(op: str, node: Node, x: Node, kernel: np.ndarray) -> Node | None:
     if set(node.attrs["dilations"]) != {1} or node.attrs["padding"] == b"EXPLICIT":
         return None
     strides = tuple(node.attrs["strides"][1:3])

@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
+from tfadv.graph.freeze import Traced
+
 T = TypeVar("T")
 
 
 class Unsupported(Exception):
-    """The graph holds control flow, state or unknown shapes."""
+    """The graph cannot be rewritten. The message says why."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ def operations(output: tf.Tensor) -> list[tf.Operation]:
     return ordered(output.op, lambda op: [tensor.op for tensor in op.inputs])
 
 
-def read(function: Any) -> Node:
+def read(function: Traced) -> Node:
     """Read a flat traced function of static shapes, with its variables as they are now.
 
     All that does not depend on its input is worked out.
@@ -73,7 +75,7 @@ def read(function: Any) -> Node:
             if tensor.name not in values and (tensor is output or tensor.consumers()):
                 values[tensor.name] = _read(tensor, inputs)
     if not isinstance(values[output.name], Node):
-        raise Unsupported("The output is a constant.")
+        raise Unsupported("its output does not depend on its input")
     return values[output.name]
 
 
@@ -82,9 +84,9 @@ def _read(tensor: tf.Tensor, inputs: tuple[Any, ...]) -> Any:
     if op.type == "ReadVariableOp":
         return np.asarray(tf.raw_ops.ReadVariableOp(resource=inputs[0], dtype=tensor.dtype))
     if op.op_def.is_stateful or any("func" in attr.type for attr in op.op_def.attr):
-        raise Unsupported(op.type)
+        raise Unsupported(f"it has control flow or state ({op.type})")
     if tensor.dtype in (tf.variant, tf.resource, tf.string):
-        raise Unsupported(op.type)
+        raise Unsupported(f"it has the operation {op.type}")
     if op.type == "Const":
         return tf.make_ndarray(op.get_attr("value"))
     if op.type in ("Identity", "IdentityN", "EnsureShape"):
@@ -99,7 +101,7 @@ def _read(tensor: tf.Tensor, inputs: tuple[Any, ...]) -> Any:
     if not any(isinstance(value, Node) for value in inputs):
         return np.asarray(call(*map(tf.constant, inputs)))
     if not tensor.shape.is_fully_defined():
-        raise Unsupported(op.type)
+        raise Unsupported(f"the shape of its operation {op.type} depends on the input")
     return Node(op.type, inputs, tuple(tensor.shape), attrs, call)
 
 
@@ -107,7 +109,7 @@ def _caller(op: tf.Operation, attrs: dict[str, Any], index: int) -> Callable[...
     """A function that repeats `op` on new inputs, and returns its output number `index`."""
     function = getattr(tf.raw_ops, op.type, None)
     if function is None or any(argument.type_list_attr for argument in op.op_def.input_arg):
-        raise Unsupported(op.type)
+        raise Unsupported(f"it has the operation {op.type}")
     names = list(inspect.signature(function).parameters)
     settings = {name: value for name, value in attrs.items() if name in names}
     counts = [attrs.get(argument.number_attr) for argument in op.op_def.input_arg]

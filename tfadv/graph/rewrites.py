@@ -137,7 +137,7 @@ def widen_narrow(node: Node, _sole: bool) -> Node | None:
         return None
     (x,) = node.inputs
     kernel = node.attrs["kernel"]
-    (rows, length, width, channels) = x.shape
+    (samples, length, width, channels) = x.shape
     (_, out_length, out_width, filters) = node.shape
     thin = min(channels, filters) < 16 and width <= 16 and width * max(channels, filters) <= 256
     if length == 1 or not (thin or width <= min(kernel.shape[1], 2)):
@@ -153,8 +153,8 @@ def widen_narrow(node: Node, _sole: bool) -> Node | None:
         "strides": node.attrs["strides"][::-1],
         "pads": ((0, 0), along),
     }
-    line = reshape(x, (rows, 1, length, width * channels))
-    wide = Node("conv", (line,), (rows, 1, out_length, out_width * filters), attrs)
+    line = reshape(x, (samples, 1, length, width * channels))
+    wide = Node("conv", (line,), (samples, 1, out_length, out_width * filters), attrs)
     return reshape(wide, node.shape)
 
 
@@ -162,20 +162,20 @@ def pool_in_blocks(node: Node, sole: bool) -> Node | None:
     """Reorder a widened convolution's outputs, so that pooling compares long runs of values."""
     if node.op != "pool" or not sole or node.inputs[0].op != "reshape":
         return None
-    (rows, length, width, channels) = node.inputs[0].shape
+    (samples, length, width, channels) = node.inputs[0].shape
     (conv,) = node.inputs[0].inputs
     taps = node.attrs["window"][2]
     kept = node.shape[2]
-    if conv.op != "conv" or conv.shape != (rows, 1, length, width * channels):
+    if conv.op != "conv" or conv.shape != (samples, 1, length, width * channels):
         return None
     if kept == 1 or kept * taps != width or node.shape[3] != channels:
         return None
     order = np.arange(width * channels).reshape(kept, taps, channels).swapaxes(0, 1).ravel()
     weights = {name: conv.attrs[name][..., order] for name in ("kernel", "bias")}
     blocks = reshape(
-        replace(conv, attrs=conv.attrs | weights), (rows, length, taps, kept * channels)
+        replace(conv, attrs=conv.attrs | weights), (samples, length, taps, kept * channels)
     )
-    shape = (rows, node.shape[1], 1, kept * channels)
+    shape = (samples, node.shape[1], 1, kept * channels)
     return reshape(Node("pool", (blocks,), shape, node.attrs | {"shape": shape}), node.shape)
 
 

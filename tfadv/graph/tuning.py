@@ -3,55 +3,73 @@
 import concurrent.futures
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
+from tfadv.errors import summary
 from tfadv.graph import kernels, program, rewrites
-from tfadv.graph.freeze import calls_others, freeze
-from tfadv.graph.program import Node
+from tfadv.graph.freeze import Traced, calls_others, freeze
+from tfadv.graph.program import Node, Unsupported
+from tfadv.ops.batch import Function
+from tfadv.utils.arrays import Features
 
-Function = Callable[[tf.Tensor], tf.Tensor]
+# A ReLU at zero may fall either way, so gradients get more room than logits.
+_TOLERANCES = {"logits": 1e-4, "gradients": 2e-2}
 
 
-def trace(function: Callable[[tf.Tensor], Any], shape: tuple[int | None, ...]) -> Any:
+class TunedCopy(NamedTuple):
+    """A model's frozen graph, and its rewritten form."""
+
+    frozen: Node
+    rewritten: Node
+
+
+def trace(function: Callable[[tf.Tensor], object], shape: tuple[int | None, ...]) -> Traced:
     return tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(shape))
 
 
-def programs(logits: Function, batch: NDArray[np.float32], few: int) -> tuple[Node, Node] | None:
-    """The frozen graph and its rewritten form, if that agrees with `logits` on `few` samples."""
+def tuned_copy(logits: Function, batch: Features, checked: int) -> TunedCopy:
+    """The copy, if it agrees with `logits` on the first `checked` samples.
+
+    Raises:
+        Unsupported: With the reason why there is none.
+    """
     # In a flat patch, rounding decides which cell wins a pooling, and so moves the gradient.
     x = tf.constant(batch * np.random.default_rng(0).uniform(0.98, 1, batch.shape), tf.float32)
     try:
         traced = trace(logits, batch.shape)
-        source = program.read(freeze(traced) if calls_others(traced) else traced)
+        frozen = program.read(freeze(traced) if calls_others(traced) else traced)
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            expected = pool.submit(trace(with_gradient(logits), x[:few].shape), x[:few])
-            root = rewrites.optimise(source)
-            found = with_gradient(functools.partial(kernels.execute, root))(x)
-            # A ReLU at zero may fall either way, so gradients get more room than logits.
-            agrees = all(map(_near, found, expected.result(), (1e-4, 2e-2)))
+            pending = pool.submit(trace(with_gradient(logits), x[:checked].shape), x[:checked])
+            rewritten = rewrites.optimise(frozen)
+            found = with_gradient(functools.partial(kernels.execute, rewritten))(x)
+            expected = pending.result()
     except tf.errors.ResourceExhaustedError:
         raise
-    except (program.Unsupported, LookupError, TypeError, ValueError, tf.errors.OpError):
-        return None
-    return (source, root) if agrees else None
+    except (LookupError, TypeError, ValueError, tf.errors.OpError) as error:
+        raise Unsupported(
+            f"rewriting it raised {type(error).__name__}: {summary(error)}"
+        ) from error
+    for name, ours, theirs in zip(_TOLERANCES, found, expected, strict=True):
+        if ours is None or theirs is None:
+            raise Unsupported("no gradient reaches its input")
+        if not _near(ours, theirs, _TOLERANCES[name]):
+            raise Unsupported(f"the copy's {name} differ from the model's")
+    return TunedCopy(frozen, rewritten)
 
 
-def _near(found: Any, expected: Any, room: float) -> bool:
-    if found is None or expected is None:
-        return False
-    found = np.float64(found[: len(expected)])
+def _near(found: tf.Tensor, expected: tf.Tensor, tolerance: float) -> bool:
     expected = np.float64(expected)
-    return bool(np.linalg.norm(found - expected) <= room * np.linalg.norm(expected))
+    error = np.float64(found[: len(expected)]) - expected
+    return bool(np.linalg.norm(error) <= tolerance * np.linalg.norm(expected))
 
 
-def with_gradient(function: Function) -> Callable[[tf.Tensor], tuple[tf.Tensor, Any]]:
+def with_gradient(function: Function) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor | None]]:
     """Logits, and the gradient of a fixed mixture of them."""
 
-    def both(x: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def both(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
         with tf.GradientTape() as tape:
             tape.watch(x)
             logits = function(x)

@@ -4,7 +4,7 @@ Its gradients of TensorFlow's own convolutions and poolings are many times slowe
 so an operation counts as slow unless it is listed.
 """
 
-from typing import Any
+import tensorflow as tf
 
 from tfadv.graph.freeze import CALLS
 from tfadv.graph.program import Node, nodes, operations
@@ -36,7 +36,7 @@ def suits_copy(root: Node) -> bool:
     )
 
 
-def suits_loop(graph: Any) -> bool:
+def suits_loop(graph: tf.Graph) -> bool:
     """For an untouched recurrent model, which gains as its many small steps fuse."""
     functions = graph.as_graph_def().library.function
     inner = {node.op for function in functions for node in function.node_def}

@@ -2,23 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import keras
 
-import tfadv
-from tfadv.classifier import metadata as card
-from tfadv.classifier.metadata import Split
-from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Named
+from tfadv.classifier import metadata
+from tfadv.classifier.classifier import Classifier
+from tfadv.classifier.metadata import Metadata, Split
+from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Pretrained
 from tfadv.classifier.pretrained.inception import inception_v4
 from tfadv.classifier.pretrained.resnet import resnet
+from tfadv.encoding import TableEncoding
 from tfadv.errors import InputError, listed
 from tfadv.models.lenet import deep_flow_net, lenet5
 from tfadv.models.radio import radio_cnn, radio_resnet
-
-if TYPE_CHECKING:
-    from tfadv.classifier.classifier import Classifier
-    from tfadv.encoding import TableEncoding
 
 __all__ = [
     "RADIO_CNN",
@@ -39,7 +35,7 @@ RADIO_CNN = Path(__file__).with_name("radio_cnn.keras")
 RADIO_RESNET = Path(__file__).with_name("radio_resnet.keras")
 
 
-def pretrained(name: str, weights: str | Path | None = None) -> "Classifier":
+def pretrained(name: str, weights: str | Path | None = None) -> Classifier:
     """An ImageNet classifier over RGB pixels in 0–255 of any size.
 
     Args:
@@ -49,7 +45,7 @@ def pretrained(name: str, weights: str | Path | None = None) -> "Classifier":
     """
     if name not in ARCHITECTURES:
         raise InputError(f"Expected a model among {listed(ARCHITECTURES)}, received {name!r}.")
-    return tfadv.Classifier(Named(name, None if weights is None else Path(weights)))
+    return Classifier(Pretrained(name, None if weights is None else Path(weights)))
 
 
 def save(
@@ -57,12 +53,12 @@ def save(
     path: str | Path,
     *,
     classes: Sequence[str] | None = None,
-    encoding: "TableEncoding | None" = None,
+    encoding: TableEncoding | None = None,
     split: Split | None = None,
 ) -> None:
     """Save a `.keras` file that also holds the class names, a table's encoding and the split.
 
     `tfadv evaluate` then matches classes and columns by name, and skips the training rows.
     """
-    names = None if classes is None else tuple(classes)
-    card.write(model, path, card.Metadata(names, encoding.to_dict() if encoding else None, split))
+    names = None if classes is None else tuple(map(str, classes))
+    metadata.write(model, path, Metadata(names, encoding, split))

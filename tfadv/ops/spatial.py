@@ -11,20 +11,25 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfadv.utils.arrays import LONG_AXIS
+
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """Views samples of any layout as (rows, *long axes, channels)."""
+    """Views samples of any layout as (samples, *long axes, channels)."""
 
     shape: tuple[int, ...]
 
     @property
     def sides(self) -> tuple[int, ...]:
-        return tuple(size for size in self.shape if size > 4)
+        return tuple(size for size in self.shape if size >= LONG_AXIS)
 
     @property
     def _order(self) -> list[int]:
-        return [0, *sorted(range(1, len(self.shape) + 1), key=lambda i: self.shape[i - 1] <= 4)]
+        return [
+            0,
+            *sorted(range(1, len(self.shape) + 1), key=lambda i: self.shape[i - 1] < LONG_AXIS),
+        ]
 
     def arrange(self, x: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.transpose(x, self._order), [x.shape[0], *self.sides, -1])
@@ -34,7 +39,7 @@ class Grid:
         return tf.transpose(moved, np.argsort(self._order))
 
     def along(self, axis: int, values: tf.Tensor) -> tf.Tensor:
-        """(rows, side) values, shaped to broadcast against (rows, *long axes)."""
+        """(samples, side) values, shaped to broadcast against (samples, *long axes)."""
         sizes = (size if i == axis else 1 for i, size in enumerate(self.sides))
         return tf.reshape(values, [-1, *sizes])
 
@@ -42,17 +47,17 @@ class Grid:
         """A number a sample, shaped to broadcast against arranged samples."""
         return tf.reshape(numbers, [-1] + [1] * (len(self.sides) + 1))
 
-    def zeros(self, rows: tf.Tensor) -> tf.Tensor:
-        """A whole 0 for each of `rows`, shaped to broadcast against (rows, *long axes)."""
-        return tf.zeros([rows.shape[0]] + [1] * len(self.sides), tf.int32)
+    def zeros(self, samples: tf.Tensor) -> tf.Tensor:
+        """A whole 0 for each of `samples`, shaped to broadcast against (samples, *long axes)."""
+        return tf.zeros([samples.shape[0]] + [1] * len(self.sides), tf.int32)
 
 
 def warp(
     x: tf.Tensor, sources: Sequence[tf.Tensor], inside: tf.Tensor, fill: tf.Tensor
 ) -> tf.Tensor:
     """Read each point of an arranged `x` from `sources`, or as `fill` where not `inside`."""
-    rows, *sides, channels = x.shape
-    index = tf.reshape(tf.range(rows), [-1] + [1] * len(sides))
+    samples, *sides, channels = x.shape
+    index = tf.reshape(tf.range(samples), [-1] + [1] * len(sides))
     for source, side in zip(sources, sides, strict=True):
         index = index * side + tf.clip_by_value(source, 0, side - 1)
     index = tf.broadcast_to(index, x.shape[:-1])
@@ -60,7 +65,7 @@ def warp(
     @tf.custom_gradient
     def read(points: tf.Tensor) -> object:  # Gather's own gradient is sparse, of no fixed shape.
         return tf.gather(points, index), lambda g: tf.math.unsorted_segment_sum(
-            g, index, rows * math.prod(sides)
+            g, index, samples * math.prod(sides)
         )
 
     return tf.where(inside[..., None], read(tf.reshape(x, [-1, channels])), fill)

@@ -1,44 +1,50 @@
 """A run's saved examples, each drawn in the way of its kind."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from matplotlib.axes import Axes
 
 from tfadv import radio
-from tfadv.reporting.run_tables import Run, budget, class_name
+from tfadv.data.dataset import Dataset
+from tfadv.data.kinds import has_image_layout, with_kind
+from tfadv.errors import explained
+from tfadv.reporting.page import Block
+from tfadv.reporting.run_tables import budget, class_name
 from tfadv.reporting.style import COLOURS, drawn
 from tfadv.reporting.tables import Table
+from tfadv.storage.schema import Run, Shown
+from tfadv.utils.arrays import LONG_AXIS
 
 _CELLS_SHOWN = 8
 
 
-def caption(run: Run) -> str:
-    return f"Examples from {run['shown']['attack']} at {budget(run, run['shown']['eps'])}"
+def caption(run: Run, shown: Shown) -> str:
+    return f"Examples from {shown['attack']} at {budget(run, shown['eps'])}"
 
 
-def show(run: Run, source: Path, out: Path) -> Table | None:
-    """Draw signals and images to `examples.png`. A table's changes are returned as a table."""
-    if not (shown := run.get("shown")):
-        return None
-    with np.load(source / "shown.npz") as saved:
+def show(run: Run, shown: Shown, source: Path, out: Path) -> list[Block]:
+    """Draw signals and images to `examples.png`. A table's changes become a table."""
+    with explained(f"Cannot read {source / 'shown.npz'}"), np.load(source / "shown.npz") as saved:
         was = saved["original"]
         now = saved["adversarial"]
     titles = [
         f"{name}: {class_name(run, y)} → {class_name(run, prediction)}"
         for name, y, prediction in zip(
-            shown["files"] or [f"row {row}" for row in shown["rows"]],
+            shown["files"] or [f"sample {row}" for row in shown["rows"]],
             shown["y"],
             shown["prediction"],
             strict=True,
         )
     ]
     if shown["columns"]:
-        return Table("examples", caption(run), *_changes(shown["columns"], titles, was, now))
-    sides = [size for size in was.shape[1:] if size > 4]
-    pictures = len(sides) == 2 and was.dtype.kind != "c"
-    panels = _frame if radio.is_frames(was) else _image if pictures else _values
+        return [
+            Table("examples", caption(run, shown), *_changes(shown["columns"], titles, was, now))
+        ]
+    kind = run.get("kind") or with_kind(Dataset(x=was)).kind  # Not recorded before 0.4.0.
+    pictures = kind == "image" and has_image_layout(was.shape, was.dtype)
+    panels = _frame if kind == "radio" else _image if pictures else _values
     size = (9, (3.1 if pictures else 2.3) * len(was))
     with drawn(out / "examples.png", len(was), 1 if panels is _values else 3, size) as grid:
         for row, a, b, title, credit in zip(grid, was, now, titles, shown["credits"], strict=True):
@@ -47,14 +53,16 @@ def show(run: Run, source: Path, out: Path) -> Table | None:
             row[-1].set_title(" ", fontsize=9, loc="right")  # Keeps room for a long title.
             if credit:
                 row[0].set_xlabel(f"clean\n{_short(credit)}", fontsize=7, loc="left")
-    return None
+    return [caption(run, shown) + ".", out / "examples.png"]
 
 
 def _short(text: str) -> str:
     return text if len(text) <= 90 else f"…{text[-89:]}"
 
 
-def _changes(names: list[str], titles: list[str], was: Any, now: Any) -> tuple[Any, Any]:
+def _changes(
+    names: list[str], titles: list[str], was: np.ndarray, now: np.ndarray
+) -> tuple[list[str], list[list[str]]]:
     """The cells that changed most, as a share of their size."""
     rows = []
     for title, a, b in zip(titles, was, now, strict=True):
@@ -67,7 +75,7 @@ def _changes(names: list[str], titles: list[str], was: Any, now: Any) -> tuple[A
     return ["example", "column", "clean", "adversarial"], rows
 
 
-def _frame(row: Any, clean: NDArray[Any], example: NDArray[Any]) -> None:
+def _frame(row: Sequence[Axes], clean: np.ndarray, example: np.ndarray) -> None:
     (wave, points, spectrum) = row
     (was, now) = radio.to_complex(np.stack([clean, example]))
     window = np.hanning(len(was))
@@ -87,10 +95,14 @@ def _frame(row: Any, clean: NDArray[Any], example: NDArray[Any]) -> None:
     spectrum.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _image(row: Any, clean: NDArray[Any], example: NDArray[Any]) -> None:
-    def picture(x: NDArray[Any]) -> NDArray[Any]:
-        order = sorted(range(x.ndim), key=lambda axis: x.shape[axis] <= 4)
-        x = x.transpose(order).reshape(*(size for size in x.shape if size > 4), -1).astype(float)
+def _image(row: Sequence[Axes], clean: np.ndarray, example: np.ndarray) -> None:
+    def picture(x: np.ndarray) -> np.ndarray:
+        order = sorted(range(x.ndim), key=lambda axis: x.shape[axis] < LONG_AXIS)
+        x = (
+            x.transpose(order)
+            .reshape(*(size for size in x.shape if size >= LONG_AXIS), -1)
+            .astype(float)
+        )
         return x[..., :3] if x.shape[2] >= 3 else x[..., :1].repeat(3, axis=2)
 
     was = picture(clean)
@@ -103,11 +115,11 @@ def _image(row: Any, clean: NDArray[Any], example: NDArray[Any]) -> None:
     for axes, image, label in zip(row, images, labels, strict=True):
         axes.imshow(image.clip(0, 1))
         axes.set(xticks=[], yticks=[], xlabel=label)
-        axes.spines[:].set_visible(False)
+        axes.set_frame_on(False)
 
 
-def _values(row: Any, clean: NDArray[Any], example: NDArray[Any]) -> None:
+def _values(row: Sequence[Axes], clean: np.ndarray, example: np.ndarray) -> None:
     pair = np.stack([clean.ravel().real[:512], example.ravel().real[:512]], axis=1)
     row[0].plot(pair, ".-", linewidth=0.7, markersize=3, label=["clean", "adversarial"])
-    row[0].set_xlabel("position in the row")
+    row[0].set_xlabel("position in the sample")
     row[0].legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -6,7 +6,6 @@ import json
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -25,7 +24,7 @@ class Page:
     title: str
     lead: str
     sections: Mapping[str, Sequence[Block | None]]
-    results: Mapping[str, Any]
+    results: Mapping[str, object]
 
     def write(self, out: Path) -> str:
         """Write the page, and its tables in other forms. Returns the text as Markdown."""
@@ -37,12 +36,13 @@ class Page:
         )
         environment.tests["path"] = lambda block: isinstance(block, Path)
         environment.filters["embedded"] = lambda path: base64.b64encode(path.read_bytes()).decode()
-        keys = ("model", "data", "seed", "settings", "versions")
+        keys = ("model", "data", "seed", "settings", "device", "versions")
         facts = {key: self.results[key] for key in keys if key in self.results}
+        command = self.results.get("command")
         html = environment.get_template("page.html").render(
             page=self,
             sections=sections,
-            command=shlex.join(self.results.get("command") or ()),
+            command=shlex.join(command) if isinstance(command, list) else "",
             facts={key: json.dumps(value, ensure_ascii=False) for key, value in facts.items()},
         )
         (out / "report.html").write_text(html, encoding="utf-8", errors="replace")

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from tfadv import reporting as figures
-from tfadv.errors import InputError, explained
-from tfadv.reporting import comparison
+from tfadv.errors import InputError
+from tfadv.reporting import comparison, redraw
 from tfadv.storage import folder
 
 
@@ -20,15 +19,13 @@ def report(*runs: str | Path, out: str | Path | None = None, overwrite: bool = F
     if not results or (len(results) > 1 and out is None):
         raise InputError("Expected one run folder, or several and `out` for their comparison.")
     target = Path(out or runs[0])
-    first = Path(runs[0])
     if out is not None and any(target.resolve() == Path(run).resolve() for run in runs):
         raise InputError(f"{out} is one of the runs; choose another folder for the report.")
-    scratch = folder.amended(target) if out is None else folder.staged(target, overwrite)
-    with scratch as drawing, explained(f"Cannot draw the results in {', '.join(results)}"):
+    with folder.amended(target) if out is None else folder.staged(target, overwrite) as drawing:
         if len(results) > 1:
             comparison.page(results, drawing).write(drawing)
         else:
-            figures.redraw(results[str(runs[0])], first, drawing)
+            redraw(results[str(runs[0])], Path(runs[0]), drawing)
         if out is not None:
             folder.write_results(drawing, {"runs": list(results)})
     return target / "report.html"

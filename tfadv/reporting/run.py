@@ -1,33 +1,28 @@
 """A run's figures, drawn from its `results.json`."""
 
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tfadv.reporting import examples, run_tables
 from tfadv.reporting.page import Page
-from tfadv.reporting.run_tables import NORMS, Run, by_attack
+from tfadv.reporting.run_tables import NORMS, by_attack
 from tfadv.reporting.style import drawn, percent
+from tfadv.result import UNITS
+from tfadv.storage.schema import Json, Run, Scores, read_run
 
-_UNITS = {
-    "data": "budget ({norm}, in the data's units)",
-    "scale": "budget ({norm}, in standard deviations of each column)",
-    "psr": "perturbation-to-signal ratio (dB)",
-    "pnr": "perturbation-to-noise ratio (dB)",
-}
+_DECIBELS = {"psr": "perturbation-to-signal ratio (dB)", "pnr": "perturbation-to-noise ratio (dB)"}
 
 
-def page(run: Run, source: Path, out: Path) -> Page:
+def page(stored: Json, source: Path, out: Path) -> Page:
+    run = read_run(stored, source)
     tables = {table.name: table for table in run_tables.tables(run)}
     curves = [(entries[0]["attack"], entries) for entries in by_attack(run)]
-    accuracy(run, curves, out / "accuracy.png", f"{run['rows']:,} rows, with 95% intervals")
+    accuracy(run, curves, out / "accuracy.png", f"{run['rows']:,} samples, with 95% intervals")
     by_snr = len(run["attacks"][0].get("by_snr", ())) > 1
     if by_snr:
         _by_snr(run, out / "accuracy-by-snr.png")
-    changes = examples.show(run, source, out)
-    drawing: list[Any] = (
-        [examples.caption(run) + ".", out / "examples.png"] if run.get("shown") else []
-    )
+    shown = run.get("shown")
     return Page(
         f"{run['model']['source'] or 'A model'} on {run['data']['source']}",
         run_tables.verdict(run),
@@ -37,8 +32,8 @@ def page(run: Run, source: Path, out: Path) -> Page:
             "By class": [tables["by-class"]],
             "By SNR": [out / "accuracy-by-snr.png", tables["by-snr"]] if by_snr else [],
             "Warnings": run["warnings"],
-            "Examples": [changes] if changes else drawing,
-            "Notes": run["notes"],
+            "Examples": examples.show(run, shown, source, out) if shown else [],
+            "Notes": [*run["notes"], *run.get("fallbacks", ())],
         },
         run,
     )
@@ -46,29 +41,37 @@ def page(run: Run, source: Path, out: Path) -> Page:
 
 def axis_label(run: Run) -> str:
     norm = run["attacks"][0]["norm"]
-    return "values changed" if norm == "l0" else _UNITS[run["unit"]].format(norm=NORMS[norm])
+    if norm == "l0":
+        return "values changed"
+    return _DECIBELS.get(run["unit"], f"budget ({NORMS[norm]}, in {UNITS[run['unit']]})")
 
 
 def accuracy(
-    run: Run, curves: list[tuple[str, Any]], path: Path, title: str, clean: bool = True
+    run: Run,
+    curves: Sequence[tuple[str, Sequence[Scores]]],
+    path: Path,
+    title: str,
+    clean: bool = True,
 ) -> None:
     """Named lists of entries against their budgets, in the units of `run`."""
     budgets = sorted({entry["eps"] for _, entries in curves for entry in entries})
     with drawn(path, 1, 1, (7, 3.6)) as ((axes,),):
         if clean:
             axes.axhline(run["clean_accuracy"], color="grey", linestyle="--", label="clean")
-        if run["unit"] in ("data", "scale") and min(budgets) > 0:
+        if run["unit"] not in _DECIBELS and min(budgets) > 0:
             axes.set_xscale("log")
         wholes = []
         for (name, entries), marker in zip(curves, itertools.cycle("os^Dv"), strict=False):
-            eps, robust = ([e[key] for e in entries] for key in ("eps", "robust_accuracy"))
+            eps = [entry["eps"] for entry in entries]
+            robust = [entry["robust_accuracy"] for entry in entries]
             whole = entries[0].get("curve")
             (line,) = axes.plot(eps, robust, marker + "-" * (not whole), label=f" {name}")
             low, high = zip(*(e["robust_accuracy_interval"] for e in entries), strict=True)
             axes.vlines(eps, low, high, color=line.get_color(), alpha=0.5)
-            wholes += [(whole, line.get_color())] * bool(whole)
+            if whole:
+                wholes.append((whole, line.get_color()))
         for whole, colour in wholes:
-            axes.set_xlim(axes.get_xlim())  # The budgets set the range, not the nearest row.
+            axes.set_xlim(axes.get_xlim())  # The budgets set the range, not the nearest sample.
             eps = whole["eps"]
             robust = whole["robust_accuracy"]
             ends = [max([*eps, *budgets])][: len(eps)]

@@ -1,12 +1,21 @@
 """A run's verdict and tables, which the terminal, the page and the files all show."""
 
 import itertools
-from typing import Any
+from typing import Literal
 
 from tfadv.reporting.tables import Table, share
+from tfadv.result import UNITS
+from tfadv.storage.schema import Entry, Gate, Group, Run, Scores
 
 NORMS = {"linf": "L∞", "l2": "L2", "l0": "L0"}
-_BUDGET = {"data": "eps", "scale": "eps (sd)", "psr": "PSR dB", "pnr": "PNR dB"}
+_BUDGET = {
+    "data": "eps",
+    "scale": "eps (sd)",
+    "model": "eps (scaled)",
+    "given": "eps (scales)",
+    "psr": "PSR dB",
+    "pnr": "PNR dB",
+}
 _RADIO = {
     "psr_db": ("PSR dB", ".1f"),
     "changed_share": ("changed", ".1%"),
@@ -16,20 +25,11 @@ _RADIO = {
     "survives_unsynchronised": ("unsynchronised", ".0%"),
 }
 
-Run = dict[str, Any]
 
-
-def by_attack(run: Run) -> list[list[dict[str, Any]]]:
+def by_attack(run: Run) -> list[list[Entry]]:
     """Each attack's entries, in order of budget."""
     groups = itertools.groupby(run["attacks"], lambda e: (e["attack"], e["settings"]))
     return [list(entries) for _, entries in groups]
-
-
-def strongest(run: Run) -> list[dict[str, Any]]:
-    """For each budget, the entry that leaves the lowest accuracy."""
-    budgets = sorted({entry["eps"] for entry in run["attacks"]})
-    at = ([entry for entry in run["attacks"] if entry["eps"] == eps] for eps in budgets)
-    return [min(entries, key=lambda entry: entry["robust_accuracy"]) for entries in at]
 
 
 def budget(run: Run, eps: float) -> str:
@@ -39,12 +39,13 @@ def budget(run: Run, eps: float) -> str:
         return f"a {unit.upper()} of {eps:.4g} dB"
     if norm == "l0":
         return f"{eps:g} changed value" + "s" * (eps != 1)
-    return f"an {NORMS[norm]} budget of {eps:.4g}" + " standard deviations" * (unit == "scale")
+    size = f"an {NORMS[norm]} budget of {eps:.4g}"
+    return size if unit == "data" else f"{size} in {UNITS[unit]}"
 
 
 def verdict(run: Run) -> str:
     """One sentence, about the smallest budget that halves the accuracy, or else the largest."""
-    entries = strongest(run)
+    entries = run["worst_case"]
     clean = run["clean_accuracy"]
     entry = next((e for e in entries if e["robust_accuracy"] <= clean / 2), entries[-1])
     left = f"{entry['robust_accuracy']:.1%}"
@@ -52,11 +53,26 @@ def verdict(run: Run) -> str:
     if run["settings"]["target"] is not None:
         attack += f", aimed at {class_name(run, run['settings']['target'])}"
     if run["labelled"]:
-        text = f"The model is right on {clean:.1%} of {run['rows']:,} rows, and on {left}"
+        text = f"The model is right on {clean:.1%} of {run['rows']:,} samples, and on {left}"
     else:
-        text = f"The model keeps its prediction on {left} of {run['rows']:,} rows"
+        text = f"The model keeps its prediction on {left} of {run['rows']:,} samples"
     end = "; this may mislead, so read the warnings." if run["warnings"] else "."
     return f"{text} under {attack}{end}"
+
+
+def gate(outcome: Gate, has_warnings: bool) -> str:
+    accuracy = f"robust accuracy {_percent(outcome['robust_accuracy'])}"
+    required = f"the required {_percent(outcome['min_robust_accuracy'])}"
+    if outcome["robust_accuracy"] < outcome["min_robust_accuracy"]:
+        return f"FAILED: {accuracy} is below {required}."
+    if has_warnings:
+        return f"FAILED: {accuracy} meets {required}, but the warnings show that it may mislead."
+    return f"PASSED: {accuracy} meets {required}."
+
+
+def _percent(rate: float) -> str:
+    """With two decimals where one would round."""
+    return f"{rate:.2%}".replace("0%", "%")
 
 
 def class_name(run: Run, number: int) -> str:
@@ -69,16 +85,19 @@ def tables(run: Run) -> list[Table]:
 
 
 def attacks(run: Run) -> Table:
-    def cells(entry: dict[str, Any]) -> list[str]:
+    def cells(entry: Entry) -> list[str]:
         robust = share(entry["robust_accuracy"], entry["robust_accuracy_interval"])
-        missed = entry.get("taken_for_benign", {})
-        shares = [missed[key] for key in ("clean", "attacked") if missed.get("rows")]
-        return [
-            *(entry["attack"], entry["norm"], f"{entry['eps']:.4g}"),
-            robust + " masked" * bool(entry["masked_rows"]),
-            *(share(entry["success_rate"]), f"{entry['seconds']:.2f}"),
-            *([" → ".join(map(share, shares))] if missed else []),
+        row = [
+            entry["attack"],
+            entry["norm"],
+            f"{entry['eps']:.4g}",
+            f"{robust} masked" if entry["masked_rows"] else robust,
+            share(entry["success_rate"]),
+            f"{entry['seconds']:.2f}",
         ]
+        if missed := entry.get("taken_for_benign"):
+            row.append(f"{share(missed['clean'])} → {share(missed['attacked'])}")
+        return row
 
     measure = "robust accuracy" if run["labelled"] else "prediction unchanged"
     headings = ["attack", "norm", _unit(run), measure, "success", "seconds"]
@@ -98,26 +117,27 @@ def transfer(run: Run) -> Table | None:
     targets = [source, *(each["target"] for each in run["attacks"][0]["transfer"])]
     rows = [
         [source, entry["attack"], f"{entry['eps']:.4g}"]
-        + [share(each["success_rate"]) for each in (entry, *entry["transfer"])]
+        + [share(entry["success_rate"])]
+        + [share(each["success_rate"]) for each in entry["transfer"]]
         for entry in run["attacks"]
     ]
-    caption = "Success by source and target, among the rows that the target gets right"
+    caption = "Success by source and target, among the samples that the target gets right"
     return Table("transfer", caption, ["source", "attack", _unit(run), *targets], rows)
 
 
-def groups(run: Run, kind: str) -> Table:
-    entries = strongest(run)
-    key = f"by_{kind}"
-    name = {"snr": "SNR (dB)"}.get(kind, kind)
+def groups(run: Run, kind: Literal["class", "snr"]) -> Table:
+    def grouped(scores: Scores) -> dict[str, Group]:
+        return scores["by_class"] if kind == "class" else scores.get("by_snr", {})
+
+    worst = run["worst_case"]
+    name = "class" if kind == "class" else "SNR (dB)"
     rows = [
         [group, f"{first['rows']:,}", share(first["clean_accuracy"])]
-        + [share(entry[key][group]["robust_accuracy"]) for entry in entries]
-        for group, first in entries[0].get(key, {}).items()
+        + [share(grouped(scores)[group]["robust_accuracy"]) for scores in worst]
+        for group, first in grouped(worst[0]).items()
     ]
-    headings = [name, "rows", "clean", *(f"{e['attack']} at {e['eps']:.4g}" for e in entries)]
-    return Table(
-        f"by-{kind}", f"Accuracy by {name}, under each budget's strongest attack", headings, rows
-    )
+    headings = [name, "samples", "clean", *(f"{s['attack']} at {s['eps']:.4g}" for s in worst)]
+    return Table(f"by-{kind}", f"Accuracy by {name}, in each budget's worst case", headings, rows)
 
 
 def radio(run: Run) -> Table:
@@ -128,7 +148,7 @@ def radio(run: Run) -> Table:
         if "radio" in entry
     ]
     headings = ["attack", "budget", "frames", *(name for name, _ in _RADIO.values())]
-    caption = "A sample of the successes, and the share that survives a simulated channel"
+    caption = "Some of the successes, and the share that survives a simulated channel"
     return Table("channel", caption, headings, rows)
 
 
@@ -137,7 +157,7 @@ def columns(run: Run) -> Table:
         [column["name"], *(f"{n or 0:.3g}" for n in (column["median"], *column["change"]))]
         for column in run["columns"] or ()
     ]
-    headings = ["column", "median", *(f"{entry['eps']:.3g}" for entry in strongest(run))]
+    headings = ["column", "median", *(f"{entry['eps']:.3g}" for entry in run["worst_case"])]
     caption = "The change that each budget allows from a column's median, in its own units"
     return Table("columns", caption, headings, rows)
 

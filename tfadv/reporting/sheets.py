@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from tfadv.reporting.style import drawn
 
 
-def sheet(path: Path, rows: Sequence[Sequence[tuple[str, Any]]]) -> None:
+def sheet(path: Path, rows: Sequence[Sequence[tuple[str, np.ndarray]]]) -> None:
     """Rows of (title, image). Each image is stretched from its own lowest to its highest value.
 
     One that is not signed shows its fourth root, since heavy tails leave most cells near 0.

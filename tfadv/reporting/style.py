@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from cycler import cycler
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette.
@@ -26,7 +28,7 @@ _STYLE: Any = {
 @contextlib.contextmanager
 def drawn(
     path: str | Path, rows: int, columns: int, size: tuple[float, float], **grid: Any
-) -> Iterator[Any]:
+) -> Iterator[np.ndarray]:
     """A 2-D array of axes, saved to `path` and as a PDF beside it when the block ends."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure(size, dpi=130, layout="constrained")
@@ -38,5 +40,5 @@ def drawn(
             figure.savefig(Path(path).with_suffix(".pdf"), metadata={"CreationDate": None})
 
 
-def percent(axis: Any) -> None:
+def percent(axis: Axis) -> None:
     axis.set_major_formatter(lambda value, _: f"{value:.0%}")

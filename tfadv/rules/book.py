@@ -5,52 +5,67 @@ import graphlib
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from tfadv.data.labels import positions
 from tfadv.errors import InputError
+from tfadv.result import Flags
 from tfadv.rules.relations import Relation, parse
-from tfadv.utils.arrays import module_of
+from tfadv.utils.arrays import ArrayOrTensor, module_of
 
-if TYPE_CHECKING:
-    from tfadv.rules.rules import Rules
+Range = tuple[str, tuple[float, float]]
 
 
 class Rulebook:
-    """`rules` by column number. It refuses rules that contradict each other."""
+    """Rules by column number, with the arguments of `Rules`. It refuses any that contradict."""
 
-    def __init__(self, rules: "Rules", names: Sequence[str]):
+    def __init__(
+        self,
+        names: Sequence[str],
+        *,
+        frozen: Sequence[str],
+        integer: Sequence[str],
+        increase_only: Sequence[str],
+        one_hot: Sequence[Sequence[str]],
+        ranges: Sequence[Range],
+        relations: Sequence[str],
+        absent: float | None,
+        source: str,
+    ):
         self.names = names
-        self.absent = rules.absent
-        self.source = rules.source
+        self.absent = absent
+        self.source = source
+        self.key = repr((names, frozen, integer, increase_only, one_hot, ranges, relations, absent))
 
         def numbers(key: str, named: Sequence[str]) -> list[int]:
-            return positions(named, names, f"{key} of {self.source}", "columns").tolist()
+            return positions(named, names, f"{key} of {source}", "columns").tolist()
 
-        self.frozen, self.integer, self.rising = (
-            np.isin(np.arange(len(names)), numbers(key, getattr(rules, key)))
-            for key in ("frozen", "integer", "increase_only")
-        )
+        def flags(key: str, named: Sequence[str]) -> Flags:
+            return np.isin(np.arange(len(names)), numbers(key, named))
+
+        self.frozen = flags("frozen", frozen)
+        self.integer = flags("integer", integer)
+        self.rising = flags("increase_only", increase_only)
         for i in np.flatnonzero(self.frozen & self.rising).tolist():
             self._refuse(f"{names[i]!r} is frozen", "it is increase-only")
         self.low = np.full(len(names), -np.inf)
         self.high = np.full(len(names), np.inf)
         self._why: dict[tuple[int, bool], str] = {}
-        for name, (low, high) in rules.ranges:
+        for name, (low, high) in ranges:
             self._narrow(numbers("ranges", [name])[0], low, high, f"{name} in [{low:g}, {high:g}]")
-        self.groups = [numbers("one_hot", group) for group in rules.one_hot]
+        self.groups = [numbers("one_hot", group) for group in one_hot]
         self._add_groups()
-        relations = [r for text in rules.relations for r in parse(text, names, self.source)]
-        self.relations = self._in_order([r for r in relations if not self._as_range(r)])
+        parsed = [relation for text in relations for relation in parse(text, names, source)]
+        self.relations = self._in_order([r for r in parsed if not self._as_range(r)])
         self._check_chains()
 
-    def checks(self, rows: Any) -> Iterator[tuple[str, list[int], Any]]:
+    def checks(self, rows: ArrayOrTensor) -> Iterator[tuple[str, list[int], ArrayOrTensor]]:
         """Each rule on a row's values: its text, its columns, and the rows that keep to it."""
         xp = module_of(rows)
-        table = {i: rows[:, i] for i in range(len(self.names))}
+        table = [rows[:, i] for i in range(len(self.names))]
         for i in np.flatnonzero(self.integer).tolist():
             yield f"{self.names[i]} is whole", [i], table[i] == xp.floor(table[i])
         for (i, upper), text in self._why.items():
@@ -63,17 +78,17 @@ class Rulebook:
                 holds = relation.holds(table)
             yield relation.text, relation.columns, holds
 
-    def breaches(self, rows: ArrayLike) -> dict[str, NDArray[np.bool_]]:
+    def breaches(self, rows: ArrayLike) -> dict[str, Flags]:
         """For each rule that some row breaks, those rows. A rule on an absent cell is waived."""
         rows = self._blanked(np.asarray(rows, float))
-        found = dict[str, Any]()
+        found = dict[str, Flags]()
         for text, columns, holds in self.checks(rows):
             broken = ~holds & ~np.isnan(rows[:, columns]).any(axis=1)
             if broken.any():
                 found[text] = broken | found.get(text, False)
         return found
 
-    def allowed(self, rows: Any) -> tuple[Any, Any, Any]:
+    def allowed(self, rows: ArrayOrTensor) -> tuple[ArrayOrTensor, ArrayOrTensor, ArrayOrTensor]:
         """Which cells may change, and the lowest and highest value of each.
 
         Where a row does not keep to a rule to begin with, that rule's cells stay as they are.
@@ -87,13 +102,13 @@ class Rulebook:
         movable = xp.stack(free, axis=1)
         return movable, xp.where(self.rising & (rows > self.low), rows, self.low), self.high
 
-    def keeps(self, values: Any, start: Any) -> Any:
+    def keeps(self, values: ArrayOrTensor, start: ArrayOrTensor) -> ArrayOrTensor:
         """Whether each changed row keeps to every rule that its `start` keeps to."""
         pairs = zip(self.checks(values), self.checks(start), strict=True)
         kept = (now | ~before for (*_, now), (*_, before) in pairs)
         return functools.reduce(operator.and_, kept, module_of(start).isfinite(start[:, 0]))
 
-    def valid(self, examples: ArrayLike, rows: ArrayLike) -> NDArray[np.bool_]:
+    def valid(self, examples: ArrayLike, rows: ArrayLike) -> Flags:
         """Whether each example is a change of its row that all the rules allow."""
         examples = np.asarray(examples, float)
         rows = np.asarray(rows, float)
@@ -102,7 +117,7 @@ class Rulebook:
         inside = same | (movable & (low <= examples) & (examples <= high))
         return inside.all(axis=1) & self.keeps(np.nan_to_num(examples), np.nan_to_num(rows))
 
-    def _blanked(self, rows: Any) -> Any:
+    def _blanked(self, rows: ArrayOrTensor) -> ArrayOrTensor:
         if tuple(rows.shape[1:]) != (len(self.names),):
             raise InputError(
                 f"Expected rows of the {len(self.names)} columns in {self.source}, received the "
@@ -140,7 +155,7 @@ class Rulebook:
         """Take a comparison of one column with a number as a range."""
         for own, other in itertools.permutations((relation.left, relation.right)):
             if own.column is not None and not other.columns:
-                edge = other.value(())
+                edge = float(other.value(()))
                 above = own is relation.right
                 low = edge if above or relation.equal else -np.inf
                 high = edge if not above or relation.equal else np.inf

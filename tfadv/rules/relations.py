@@ -6,14 +6,16 @@ import itertools
 import operator
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from tfadv.data.labels import positions
 from tfadv.errors import InputError
+from tfadv.utils.arrays import ArrayOrTensor
 
-_OPERATIONS: dict[type, Callable[[Any, Any], Any]] = {
+Columns = Sequence[ArrayOrTensor]
+
+_OPERATIONS: dict[type, Callable[[ArrayOrTensor, ArrayOrTensor], ArrayOrTensor]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -27,7 +29,7 @@ _LONGEST = 2000
 class Side:
     """One side of a comparison. `value` takes the table's columns, as arrays or as tensors."""
 
-    value: Callable[[Any], Any]
+    value: Callable[[Columns], ArrayOrTensor]
     columns: frozenset[int] = frozenset()
     column: int | None = None  # Where the side is that column and nothing more.
 
@@ -56,7 +58,7 @@ class Relation:
         """Whether it only puts two columns in order."""
         return not self.equal and None not in (self.left.column, self.right.column)
 
-    def holds(self, columns: Any) -> Any:
+    def holds(self, columns: Columns) -> ArrayOrTensor:
         left = self.left.value(columns)
         right = self.right.value(columns)
         if not self.equal:
@@ -89,7 +91,7 @@ def parse(text: str, names: Sequence[str], source: str) -> list[Relation]:
                 i = columns[int(name[1:])]
                 return Side(lambda table: table[i], frozenset([i]), i)
             case ast.Constant(int() | float() as number):
-                return Side(lambda table: np.float64(number))
+                return Side(lambda table: np.array(number, np.float64))
             case ast.UnaryOp(ast.USub(), operand):
                 return side(ast.BinOp(ast.Constant(0), ast.Sub(), operand))
             case ast.BinOp(left, sign, right) if type(sign) in _OPERATIONS:
@@ -111,7 +113,7 @@ def parse(text: str, names: Sequence[str], source: str) -> list[Relation]:
                 raise SyntaxError
             swap = isinstance(sign, ast.GtE) or (equal and a.column is None)
             relations.append(Relation(text, *((b, a) if swap else (a, b)), equal))
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, OverflowError, RecursionError):
         raise InputError(
             f"Cannot read {where}: expected columns, numbers with a decimal point and + - * /, "
             "compared by <=, >= or ==. A name that looks like a number goes in backticks."

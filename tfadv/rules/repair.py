@@ -1,15 +1,14 @@
 """Bring a changed row back within its rules, and measure how far outside them it is."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfadv.ops.batch import Function
 from tfadv.rules.book import Rulebook
 
 
-def repaired(book: Rulebook, values: tf.Tensor, start: tf.Tensor, integer: Any) -> tf.Tensor:
+def repaired(book: Rulebook, values: tf.Tensor, start: tf.Tensor, integer: tf.Tensor) -> tf.Tensor:
     """`values` with the relations mended, given that `start` keeps to them.
 
     Columns are put in order by moving them back towards `start`, which stays within any budget.
@@ -17,10 +16,10 @@ def repaired(book: Rulebook, values: tf.Tensor, start: tf.Tensor, integer: Any) 
     """
     now = tf.unstack(values, axis=1)
     was = tf.unstack(start, axis=1)
-    whole = tf.unstack(tf.broadcast_to(integer, values.shape), axis=1)
+    is_integer = tf.unstack(tf.broadcast_to(integer, values.shape), axis=1)
 
-    def on_grid(i: int, value: tf.Tensor, rounding: Any) -> tf.Tensor:
-        return tf.where(whole[i], was[i] + rounding(value - was[i]), value)
+    def on_grid(i: int, value: tf.Tensor, rounding: Function) -> tf.Tensor:
+        return tf.where(is_integer[i], was[i] + rounding(value - was[i]), value)
 
     for group in book.groups:
         new, old = (tf.stack([table[i] for i in group], axis=1) for table in (now, was))

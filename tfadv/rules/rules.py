@@ -5,24 +5,24 @@ import functools
 import math
 import numbers
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tfadv.data.text import open_text
 from tfadv.errors import InputError, explained, listed
-from tfadv.rules.book import Rulebook
+from tfadv.rules.book import Range, Rulebook
 
 _LARGEST_FILE = 2**20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rules:
-    """What makes a row possible, in the table's own units.
+    """What makes a row feasible, in the table's own units.
 
     Args:
         frozen: Columns that never change.
-        integer: Columns of whole numbers.
+        integer: Columns of integers.
         increase_only: Columns that never fall.
         one_hot: Groups of 0-or-1 columns, of which exactly one is 1.
         ranges: A column's lowest and highest value. Either may be infinite.
@@ -41,24 +41,14 @@ class Rules:
     integer: Sequence[str] = ()
     increase_only: Sequence[str] = ()
     one_hot: Sequence[Sequence[str]] = ()
-    ranges: Any = ()
+    ranges: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
     relations: Sequence[str] = ()
     absent: float | None = None
     columns: Sequence[str] | None = None
     source: str = dataclasses.field(default="the rules", compare=False)
 
     def __post_init__(self) -> None:
-        lists = ["frozen", "integer", "increase_only", "relations"]
-        for key in lists + ["columns"] * (self.columns is not None):
-            vars(self)[key] = self._names(key, getattr(self, key))
-        groups = self.one_hot
-        if isinstance(groups, str) or not all(isinstance(g, list | tuple) for g in _list(groups)):
-            raise InputError(f"Expected one_hot in {self.source} to be a list of lists of columns.")
-        vars(self)["one_hot"] = tuple(self._names("one_hot", group) for group in groups)
-        ranges = self.ranges.items() if isinstance(self.ranges, Mapping) else _list(self.ranges)
-        vars(self)["ranges"] = tuple(map(self._range, ranges))
-        if not isinstance(self.absent, numbers.Real | None):
-            raise InputError(f"Expected absent in {self.source} to be a number: {self.absent!r}.")
+        self._tidied()
 
     @classmethod
     def load(cls, path: str | Path) -> "Rules":
@@ -83,26 +73,45 @@ class Rules:
             raise InputError(f"{path} holds no rules.")
         return cls(**settings, source=str(path))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "book"}
 
     def over(self, columns: Sequence[str] | None) -> "Rules":
         """The same rules for a table with these columns; a plain array has none."""
-        return self if columns is None else dataclasses.replace(self, columns=columns)
+        return dataclasses.replace(self, columns=self.columns if columns is None else columns)
 
     @functools.cached_property
     def book(self) -> Rulebook:
         """The rules by column number, checked against each other."""
         if self.columns is None:
             raise InputError(f"The rows have no column names; give `columns` in {self.source}.")
-        return Rulebook(self, self.columns)
+        return Rulebook(self._names("columns", self.columns), **self._tidied())
 
-    def _names(self, key: str, value: Any) -> tuple[str, ...]:
+    def _tidied(self) -> dict[str, Any]:
+        """The rules in one spelling, once their forms are checked."""
+        groups = _list(self.one_hot)
+        if not all(isinstance(group, list | tuple) for group in groups):
+            raise InputError(f"Expected one_hot in {self.source} to be a list of lists of columns.")
+        if not isinstance(self.absent, numbers.Real | None):
+            raise InputError(f"Expected absent in {self.source} to be a number: {self.absent!r}.")
+        ranges = self.ranges.items() if isinstance(self.ranges, Mapping) else _list(self.ranges)
+        return {
+            "frozen": self._names("frozen", self.frozen),
+            "integer": self._names("integer", self.integer),
+            "increase_only": self._names("increase_only", self.increase_only),
+            "one_hot": tuple(self._names("one_hot", group) for group in groups),
+            "ranges": tuple(map(self._range, ranges)),
+            "relations": self._names("relations", self.relations),
+            "absent": self.absent,
+            "source": self.source,
+        }
+
+    def _names(self, key: str, value: object) -> tuple[str, ...]:
         if not all(type(name) is int or isinstance(name, str) for name in _list(value)):
             raise InputError(f"Expected {key} in {self.source} to be a list of text: {value!r}.")
         return tuple(str(name).strip() for name in _list(value))
 
-    def _range(self, item: Any) -> tuple[str, tuple[float, float]]:
+    def _range(self, item: object) -> Range:
         match item:
             case (name, (numbers.Real() as low, numbers.Real() as high)):
                 if not (math.isnan(low) or math.isnan(high)):
@@ -113,5 +122,5 @@ class Rules:
         )
 
 
-def _list(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str) or not hasattr(value, "__iter__") else list(value)
+def _list(value: object) -> list[object]:
+    return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)

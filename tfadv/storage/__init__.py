@@ -1,5 +1,6 @@
-"""What a run keeps on disk."""
+"""What a run keeps on disk: its folder, its results and its finished shards."""
 
-from tfadv.storage import folder
+from tfadv.storage.folder import staged, write_results
+from tfadv.storage.schema import plain
 
-__all__ = ["folder"]
+__all__ = ["plain", "staged", "write_results"]

@@ -2,20 +2,14 @@
 
 import contextlib
 import json
-import math
 import shutil
 import tempfile
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tfadv.errors import InputError, explained
+from tfadv.storage.schema import FORMAT, Json, plain
 
-FORMAT = 1
 UNFINISHED = "unfinished"  # Holds a run's finished shards until the whole is written.
 IDENTITY = "run.json"  # There, what those shards were made with.
 _RESULTS = "results.json"
@@ -75,15 +69,16 @@ def unfinished_command(out: Path) -> list[str] | None:
         return None
 
 
-def read_results(folder: Path) -> dict[str, Any]:
+def read_results(folder: Path) -> Json:
     if not (folder / _RESULTS).is_file():
         if (folder / UNFINISHED).is_dir():
             raise InputError(f"The run in {folder} is unfinished; repeat its command to carry on.")
         raise InputError(f"There is no run in {folder}: it has no {_RESULTS}.")
     with explained(f"Cannot read {folder / _RESULTS}"):
         results = json.loads((folder / _RESULTS).read_bytes())
-        if results["format"] > FORMAT:
-            raise InputError(f"{folder} was written by a newer tfadv; upgrade to open it.")
+        is_newer = results["format"] > FORMAT
+    if is_newer:
+        raise InputError(f"{folder} was written by a newer tfadv; upgrade to open it.")
     return results
 
 
@@ -91,10 +86,11 @@ def read_results(folder: Path) -> dict[str, Any]:
 def amended(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files join the finished run in `folder`."""
     results = read_results(folder)
+    known = results.get("files", [])
     with tempfile.TemporaryDirectory(prefix=".redraw.", dir=folder) as name:
         yield (scratch := Path(name))
-        if not set(names := _files(scratch)) <= set(results["files"]):
-            _write(scratch, {**results, "files": sorted({*results["files"], *names})})
+        if not set(names := _files(scratch)) <= set(known):
+            _write(scratch, {**results, "files": sorted({*known, *names})})
             names.append(_RESULTS)
         for name in names:
             _move(scratch, folder, name)
@@ -118,57 +114,14 @@ def check_room(folder: Path, size: int) -> None:
         )
 
 
-def write_results(folder: Path, results: dict[str, Any]) -> None:
+def write_results(folder: Path, results: Mapping[str, object]) -> None:
     """Write `results.json` last, with a list of the run's other files."""
     _write(folder, plain({"format": FORMAT, **results, "files": _files(folder)}))
 
 
-def _write(folder: Path, content: dict[str, Any]) -> None:
+def _write(folder: Path, content: Json) -> None:
     (folder / _RESULTS).write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
-
-
-def plain(value: Any) -> Any:
-    """`value` in JSON's own types. NaN and infinity become None."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _files(folder: Path) -> list[str]:
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
-
-
-class ExampleFile:
-    """An `.npz` whose array `x` of `rows` rows is written a shard at a time."""
-
-    def __init__(self, path: Path, rows: int):
-        path.parent.mkdir(exist_ok=True)
-        self.archive = zipfile.ZipFile(path, "w")
-        self.rows = rows
-        self.member: Any = None
-
-    def append(self, x: NDArray[Any]) -> None:
-        if self.member is None:
-            self.member = self.archive.open("x.npy", "w", force_zip64=True)
-            header = {"descr": x.dtype.str, "fortran_order": False}
-            np.lib.format.write_array_header_1_0(
-                self.member, {**header, "shape": (self.rows, *x.shape[1:])}
-            )
-        self.member.write(x.tobytes())
-
-    def finish(self, arrays: dict[str, Any]) -> None:
-        self.member.close()
-        for name, array in arrays.items():
-            if array is not None:
-                with self.archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
-        self.close()
-
-    def close(self) -> None:
-        if self.member is not None:
-            self.member.close()
-        self.archive.close()

@@ -1,91 +1,71 @@
-"""A threat worked out for some samples: from samples to limits, and from deltas back to examples.
+"""A threat worked out for some samples: from samples to a region, and from deltas to examples.
 
 An attack sees only `delta`, the change of each feature in units of the threat's scale. Bounds,
 masks and frozen columns all become one box around zero. The samples are NumPy arrays, or tensors
 where the attack is part of a graph.
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
 from tfadv.encoding import Encoding
 from tfadv.errors import InputError
-from tfadv.rules.repair import repaired
+from tfadv.result import Flags, Index
+from tfadv.storage.schema import Norm
+from tfadv.threat.feasible import feasible
+from tfadv.threat.region import RegionArrays
 from tfadv.threat.threat import Threat
-from tfadv.utils.arrays import is_tensor, module_of
+from tfadv.utils.arrays import ArrayOrTensor, Features, Floats, is_tensor, module_of
 
-
-class RegionArrays(NamedTuple):
-    """A region's arrays, each with a sample axis. None stands for a limit that does not apply."""
-
-    origin: Any
-    eps: Any
-    scale: Any = None
-    low: Any = None
-    high: Any = None
-    integer: Any = None
-    values: Any = None  # In float64, which whole numbers and rules need.
+_ORDERS = {"linf": np.inf, "l2": 2, "l0": 0}
 
 
 class Constraints:
-    """Samples under a threat."""
+    """The samples `x` under a threat, with a `budget` for each or for all; infinite for none."""
 
-    def __init__(self, rows: Any, threat: Threat, encoding: Encoding):
-        def spread(name: str, value: Any, default: Any) -> Any:
-            return threat.spread(name, default if value is None else value, rows.shape, encoding)
-
-        xp = module_of(rows)
-        self.rows = rows
+    def __init__(self, x: ArrayOrTensor, threat: Threat, budget: ArrayLike, encoding: Encoding):
+        self.x = x
         self.norm = threat.norm
+        self.book = threat.book
         self.encoding = encoding
-        self.book = threat.rules and threat.rules.book
-        self.values = encoding.values(rows)
+        self.values = encoding.values(x)
         self.features = encoding.scale(self.values)
-        whole = encoding.integer_range()
-        scale = spread("scale", threat.scale, 1.0)
-        movable = (spread("mask", threat.mask, True) != 0) & (scale > 0) & encoding.movable(rows)
+
+        scale = self._for_values("scale", threat.scale, 1.0)
         self.scale = np.where(scale > 0, scale, 1.0)
-        self.integer = (spread("integer mask", threat.integer, False) != 0) | bool(whole)
-        low, high = (spread("bound", b, None) for b in threat.bounds or (-np.inf, np.inf))
-        if (own := tf.as_dtype(rows.dtype).real_dtype).is_floating:
-            # A bound of 0.1 means the samples' own 0.1.
-            low = low.astype(own.as_numpy_dtype)
-            high = high.astype(own.as_numpy_dtype)
-        if whole:
-            low = np.maximum(low, whole[0])
-            high = np.minimum(high, whole[1])
-        self.bounded = bool(whole or threat.bounds or self.book)
-        if self.bounded and not is_tensor(rows):
+        self.integer = self._for_values("integer mask", threat.integer, False) != 0
+        self.integer |= encoding.integer_range() is not None
+        movable = self._for_values("mask", threat.mask, True) != 0
+        movable = movable & (scale > 0) & encoding.movable(x)
+
+        self.bounded = bool(encoding.integer_range() or threat.bounds or self.book)
+        low, high = self._bounds(threat)
+        if self.bounded and not is_tensor(x):
             _check_bounds(self.values, movable, low, high)
+        xp = module_of(x)
         if self.book:
-            free, floor, ceiling = self.book.allowed(xp.asarray(rows, np.float64))
+            free, floor, ceiling = self.book.allowed(xp.asarray(x, np.float64))
             movable = movable & free
             self.integer = self.integer | self.book.integer
             low = xp.maximum(low, floor)
             high = xp.minimum(high, ceiling)
 
-        def edge(bound: Any) -> Any:
-            room = (encoding.scale(bound) - self.features) / self.scale
-            return xp.asarray(xp.where(movable, room, 0), np.float32)
-
-        def full(array: Any, dtype: Any) -> Any:
-            return xp.broadcast_to(np.asarray(array, dtype), self.values.shape)
-
-        limits = RegionArrays(xp.asarray(self.features, np.float32), _budget(threat, rows.shape[0]))
+        origin = xp.asarray(self.features, np.float32)
+        self.arrays = RegionArrays(origin, _in_float32(budget, self.norm, x.shape[0]))
         if threat.scale is not None:
-            limits = limits._replace(scale=full(self.scale, np.float32))
+            self.arrays = self.arrays._replace(scale=self._full(self.scale, np.float32))
         if self.bounded or is_tensor(movable) or not movable.all():
             self.low = xp.minimum(low, self.values)
             self.high = xp.maximum(high, self.values)
-            limits = limits._replace(low=edge(self.low), high=edge(self.high))
+            self.arrays = self.arrays._replace(
+                low=self._room(self.low, movable), high=self._room(self.high, movable)
+            )
         if self.integer.any() or self.book:
-            limits = limits._replace(integer=full(self.integer, bool), values=self.values)
-        self.limits = limits
+            integer = self._full(self.integer, bool)
+            self.arrays = self.arrays._replace(integer=integer, values=self.values)
 
-    def examples(self, which: Any, delta: Any) -> Any:
+    def examples(self, which: Index | slice, delta: ArrayOrTensor) -> ArrayOrTensor:
         """The samples `which` after a change of `delta`, as they will be saved."""
         xp = module_of(delta)
         start = self.values[which]
@@ -96,34 +76,73 @@ class Constraints:
         back = xp.sign(change) * abs(moved) * 2.0**-52
         moved = xp.where(abs(moved - features) > abs(change), moved - back, moved)
         values = xp.where(delta == 0, start, self.encoding.unscale(moved))
-        integer = self._at(self.integer, which)
-        if integer.any():
-            values = xp.where(integer, start + xp.around(values - start), values)
-        if self.bounded:
-            values = xp.minimum(xp.maximum(values, self.low[which]), self.high[which])
-        if self.book:  # Mend what rounding undid, in the precision that the samples are stored in.
-            stored = self.encoding.values(self.encoding.rows(values, self.rows[which]))
-            values = xp.asarray(repaired(self.book, stored, start, integer))
-        return self.encoding.rows(values, self.rows[which])
 
-    def distance(self, which: NDArray[np.intp], features: NDArray[np.float64]) -> NDArray[Any]:
+        def settle(values: ArrayOrTensor) -> ArrayOrTensor:
+            if self.bounded:
+                values = xp.minimum(xp.maximum(values, self.low[which]), self.high[which])
+            if self.book:  # The rules must hold in the precision that the rows are stored in.
+                values = self.encoding.values(self.encoding.samples(values, self.x[which]))
+            return values
+
+        integer = self._at(self.integer, which) if self.integer.any() else None
+        values = feasible(values, start, integer, self.book, settle)
+        return self.encoding.samples(values, self.x[which])
+
+    def distance(self, which: Index, features: Floats) -> Floats:
         """The norm of the change from the samples `which` to examples with these `features`."""
         change = (features - self.features[which]) / self._at(self.scale, which)
-        order = {"linf": np.inf, "l2": 2, "l0": 0}[self.norm]
-        return np.linalg.norm(change.reshape(len(which), -1), order, axis=1)
+        return np.linalg.norm(change.reshape(len(which), -1), _ORDERS[self.norm], axis=1)
 
-    def valid(self, which: NDArray[np.intp], examples: Any, distance: Any) -> Any:
+    def valid(self, which: Index, examples: np.ndarray, distance: Floats) -> Flags:
         """Whether each example keeps to the rules, whose repair may also lengthen a change."""
         if not self.book:
-            return True
-        near = distance <= np.nextafter(self.limits.eps[which], np.float32(np.inf))
-        return near & self.book.valid(examples, self.rows[which])
+            return np.ones(len(which), bool)
+        near = distance <= np.nextafter(self.arrays.eps[which], np.float32(np.inf))
+        return near & self.book.valid(examples, self.x[which])
 
-    def _at(self, array: NDArray[Any], which: Any) -> NDArray[Any]:
-        return array[which] if array.ndim == len(self.values.shape) and len(array) > 1 else array
+    def can_change(self) -> Flags:
+        """Whether each sample has any value that may change."""
+        if self.arrays.low is None:
+            return np.ones(len(self.x), bool)
+        return np.any((self.arrays.low < self.arrays.high).reshape(len(self.x), -1), axis=1)
+
+    def _for_values(self, name: str, array: ArrayLike | None, default: float) -> np.ndarray:
+        """One of the threat's arrays, checked against the samples and shaped for their values."""
+        array = np.asarray(default if array is None else array)
+        try:
+            np.broadcast_to(array, self.x.shape)
+        except ValueError:
+            raise InputError(
+                f"The {name} has the shape {array.shape}, which does not fit samples of shape "
+                f"{tuple(self.x.shape[1:])}."
+            ) from None
+        return self.encoding.per_value(array)
+
+    def _bounds(self, threat: Threat) -> tuple[np.ndarray, np.ndarray]:
+        low, high = threat.bounds or (None, None)
+        low = self._for_values("bound", low, -np.inf)
+        high = self._for_values("bound", high, np.inf)
+        if (own := tf.as_dtype(self.x.dtype).real_dtype).is_floating:
+            # A bound of 0.1 means the samples' own 0.1.
+            return low.astype(own.as_numpy_dtype), high.astype(own.as_numpy_dtype)
+        lowest, highest = self.encoding.integer_range() or (-np.inf, np.inf)
+        return np.maximum(low, lowest, dtype=float), np.minimum(high, highest, dtype=float)
+
+    def _room(self, bound: ArrayOrTensor, movable: ArrayOrTensor) -> ArrayOrTensor:
+        """The delta that reaches a bound."""
+        xp = module_of(self.x)
+        room = (self.encoding.scale(bound) - self.features) / self.scale
+        return xp.asarray(xp.where(movable, room, 0), np.float32)
+
+    def _full(self, array: np.ndarray, dtype: DTypeLike) -> ArrayOrTensor:
+        return module_of(self.x).broadcast_to(np.asarray(array, dtype), self.values.shape)
+
+    def _at(self, array: np.ndarray, which: Index | slice) -> np.ndarray:
+        per_sample = array.ndim == len(self.values.shape) and len(array) > 1
+        return array[which] if per_sample else array
 
 
-def _check_bounds(values: NDArray[Any], movable: Any, low: Any, high: Any) -> None:
+def _check_bounds(values: Floats, movable: Flags, low: np.ndarray, high: np.ndarray) -> None:
     if np.any(movable & ((values < low) | (values > high))):
         raise InputError(
             f"The data runs from {values.min():g} to {values.max():g}, outside the bounds "
@@ -131,9 +150,10 @@ def _check_bounds(values: NDArray[Any], movable: Any, low: Any, high: Any) -> No
         )
 
 
-def _budget(threat: Threat, rows: int) -> NDArray[np.float32]:
-    """The budget in float32, rounded down, with room for the rounding of an L2 norm."""
-    exact = np.broadcast_to(np.inf if threat.eps is None else threat.eps, rows).astype(float)
-    exact = np.floor(exact) if threat.norm == "l0" else exact
-    eps = (exact * (1 - 1e-6 * (threat.norm == "l2"))).astype(np.float32)
+def _in_float32(budget: ArrayLike, norm: Norm, count: int) -> Features:
+    """The budget rounded down, with room for the rounding of an L2 norm."""
+    exact = np.broadcast_to(budget, count).astype(float)
+    if norm == "l0":
+        exact = np.floor(exact)
+    eps = (exact * (1 - 1e-6) if norm == "l2" else exact).astype(np.float32)
     return np.where(eps > exact, np.nextafter(eps, np.float32(0)), eps)

@@ -1,21 +1,34 @@
 """Where a batch's perturbations may lie: the geometry that attacks use inside the engine's loop."""
 
 import dataclasses
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfadv.encoding import Encoding
+from tfadv.ops.batch import choose, flatten, largest, length
 from tfadv.rules import Rulebook
-from tfadv.rules.repair import repaired, tangled
-from tfadv.threat.constraints import RegionArrays
-from tfadv.threat.threat import Norm
+from tfadv.rules.repair import tangled
+from tfadv.storage.schema import Norm
+from tfadv.threat.feasible import feasible
+
+
+class RegionArrays(NamedTuple):
+    """A region's arrays or tensors, each with a sample axis; None where there is no such limit."""
+
+    origin: tf.Tensor
+    eps: tf.Tensor
+    scale: tf.Tensor = None
+    low: tf.Tensor = None
+    high: tf.Tensor = None
+    integer: tf.Tensor = None
+    values: tf.Tensor = None  # In float64, which integers and rules need.
 
 
 @dataclasses.dataclass(frozen=True)
 class Region:
-    """A batch's limits as tensors."""
+    """The perturbations that a batch is allowed, inside a graph."""
 
     norm: Norm
     arrays: RegionArrays
@@ -70,7 +83,7 @@ class Region:
         return tf.reduce_max(abs(flatten(delta)), axis=1) if self.norm == "linf" else length(delta)
 
     def span(self) -> tf.Tensor:
-        """How far each value can sensibly move: its range, or else that of its sample's features."""
+        """How far each value can sensibly move: its range, or else that of its sample."""
         low, high = self.extent()
         # A table's unit is a standard deviation, and its values spread over several.
         usual = self.per_sample(tf.where(high > low, high - low, 1.0))
@@ -131,21 +144,20 @@ class Region:
         return self.clip(tf.where(size > self.eps, delta * (self.eps / size), delta))
 
     def repair(self, delta: tf.Tensor) -> tf.Tensor:
-        """A point near `delta`, and no farther out, whose sample is whole and keeps to the rules."""
+        """A feasible point near `delta`, and no farther out."""
         if self.arrays.integer is None:
             return delta
         if (book := self.book) is None:
             return self._round(delta)
         start = self.arrays.values
-        knots = tangled(book)
+        tangled_columns = tangled(book)
         kept = tf.zeros_like(delta)
         # Where mending leaves the region, try a shorter change of the columns concerned.
-        for share in (0, 0.25, 0.5, 0.75, 1) if knots.any() else (1,):
-            values = self.values(self._round(delta * np.where(knots, share, 1)))
-            values = tf.where(self.arrays.integer, start + tf.round(values - start), values)
-            values = repaired(book, values, start, self.arrays.integer)
+        for share in (0, 0.25, 0.5, 0.75, 1) if tangled_columns.any() else (1,):
+            values = self.values(self._round(delta * np.where(tangled_columns, share, 1)))
+            values = feasible(values, start, self.arrays.integer, book)
             mended = self._delta(values)
-            if not knots.any():
+            if not tangled_columns.any():
                 return self.clip(mended)
             inside = abs(self.project(mended) - mended) <= 1e-6 * abs(mended)
             valid = tf.reduce_all(inside, axis=1) & book.keeps(values, start)
@@ -168,8 +180,8 @@ class Region:
         start = self.arrays.values
         change = self.values(delta) - start
 
-        def rounded(whole: tf.Tensor) -> tf.Tensor:
-            return tf.where(self.arrays.integer, self._delta(start + whole), delta)
+        def rounded(steps: tf.Tensor) -> tf.Tensor:
+            return tf.where(self.arrays.integer, self._delta(start + steps), delta)
 
         near = rounded(tf.round(change))
         safe = rounded(tf.sign(change) * tf.floor(abs(change) * (1 + 1e-7)))
@@ -178,38 +190,5 @@ class Region:
         return tf.where(size <= self.eps, near, safe)
 
 
-def _wide(value: Any) -> tf.Tensor:
+def _wide(value: tf.Tensor | float) -> tf.Tensor:
     return tf.cast(value, tf.float64)
-
-
-def largest(scores: tf.Tensor, count: Any) -> tf.Tensor:
-    """True for the `count` highest scores of each sample. The first of equal scores wins."""
-    bits = tf.bitcast(flatten(scores), tf.int32)
-    ranks = tf.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # In the order of the scores.
-    count = tf.reshape(tf.cast(tf.minimum(count, ranks.shape[1]), tf.int32), [-1, 1])
-
-    def raised(edge: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        reach = tf.reduce_sum(tf.cast(ranks >= tf.cast(edge + step, tf.int32), tf.int32), 1, True)
-        return tf.where(reach >= count, edge + step, edge), step // 2
-
-    # Under XLA, 32 steps of bisection are many times faster than a sort.
-    start = tf.constant(-(2**31), tf.int64, (ranks.shape[0], 1)), tf.constant(2**31, tf.int64)
-    edge = tf.cast(tf.while_loop(lambda _, step: step > 0, raised, start)[0], tf.int32)
-    above = ranks > edge
-    ties = ranks == edge
-    left = count - tf.reduce_sum(tf.cast(above, tf.int32), axis=1, keepdims=True)
-    chosen = above | (ties & (tf.cumsum(tf.cast(ties, tf.int32), axis=1) <= left))
-    return tf.reshape(chosen, scores.shape)
-
-
-def length(batch: tf.Tensor) -> tf.Tensor:
-    return tf.norm(flatten(batch), axis=1)
-
-
-def flatten(batch: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(batch, [batch.shape[0], -1])
-
-
-def choose(rows: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-    """Whole samples of `chosen` where `rows` is true, and of `otherwise` elsewhere."""
-    return tf.where(tf.reshape(rows, [-1] + [1] * (len(chosen.shape) - 1)), chosen, otherwise)

@@ -2,18 +2,21 @@
 
 import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tfadv.errors import InputError, explained
 from tfadv.utils.startup import import_tensorflow
 
+MODULE_PREFIX = "_user_"
+
 
 def is_reference(source: object) -> bool:
     return isinstance(source, str | Path) and ".py:" in str(source)
 
 
-def find(reference: str | Path) -> Any:
+def find(reference: str | Path) -> Callable[..., Any]:
     """Run the file, with its folder importable as under `python file.py`; return the function."""
     if not is_reference(reference):
         raise InputError(f"Expected file.py:function, received {reference}.")
@@ -21,7 +24,9 @@ def find(reference: str | Path) -> Any:
     import_tensorflow()
     if (folder := str(Path(file).resolve().parent)) not in sys.path:
         sys.path.append(folder)
-    spec: Any = importlib.util.spec_from_file_location(f"_user_{Path(file).stem}", file)
+    spec = importlib.util.spec_from_file_location(MODULE_PREFIX + Path(file).stem, file)
+    if spec is None or spec.loader is None:
+        raise InputError(f"Expected file.py:function, received {reference}.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     with explained(f"{file} failed"):
         spec.loader.exec_module(module)
@@ -30,6 +35,7 @@ def find(reference: str | Path) -> Any:
     return getattr(module, name)
 
 
-def call(reference: str | Path) -> Any:
+def call(reference: str | Path) -> object:
+    function = find(reference)
     with explained(f"{reference} failed"):
-        return find(reference)()
+        return function()

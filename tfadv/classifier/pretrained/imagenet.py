@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -14,6 +13,7 @@ from tfadv.classifier.pretrained.inception import inception_v4
 from tfadv.classifier.pretrained.resnet import resnet
 from tfadv.errors import InputError, explained
 from tfadv.ops import spatial
+from tfadv.ops.batch import Function
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Architecture:
     repository: str | None = None
     bgr: bool = False
 
-    def after(self, own: Callable[[tf.Tensor], tf.Tensor] | None) -> Any:
+    def after(self, own: Function | None) -> Function:
         """The model's preprocessing, after a user's own from their data to pixels."""
         return self.preprocess if own is None else lambda x: self.preprocess(own(x))
 
@@ -65,14 +65,14 @@ ARCHITECTURES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Named:
+class Pretrained:
     """A pretrained model as users name it: `resnet50`, or `resnet50=FILE` for local weights."""
 
     name: str
     weights: Path | None = None
 
     @classmethod
-    def read(cls, text: object) -> "Named | None":
+    def read(cls, text: object) -> "Pretrained | None":
         """None for anything else, such as a file that happens to have a model's name."""
         if not isinstance(text, str):
             return None

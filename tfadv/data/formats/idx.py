@@ -2,25 +2,24 @@
 
 import dataclasses
 import gzip
-import json
 import re
 import struct
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tfadv.data.dataset import Column, Dataset, check_size
+from tfadv.data.dataset import Dataset, check_size
+from tfadv.data.description import describe, described
 from tfadv.data.labels import read_labels
 from tfadv.errors import InputError, explained
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _CHUNK = 2**24
-ROWS_FILE = re.compile(r"(.*)(images|features)[-.]idx\d[-.]\w+(\.gz)?")
+SAMPLES_FILE = re.compile(r"(.*)(images|features)[-.]idx\d[-.]\w+(\.gz)?")
 
 
-def read_idx(path: str | Path) -> NDArray[Any]:
+def read_idx(path: str | Path) -> np.ndarray:
     """The array in an IDX file, which may be gzipped."""
     with explained(f"Cannot read {path}"), _open(Path(path), "rb") as file:
         magic = file.read(4)
@@ -38,10 +37,12 @@ def read_idx(path: str | Path) -> NDArray[Any]:
         raise InputError(
             f"The header of {path} promises an array of {shape}, but the file {fault}."
         )
-    return np.frombuffer(content, dtype).reshape(shape).astype(dtype.newbyteorder("="))
+    with explained(f"Cannot read {path}"):  # NumPy limits the number of axes.
+        array = np.frombuffer(content, dtype).reshape(shape)
+    return array.astype(dtype.newbyteorder("="))
 
 
-def write_idx(path: str | Path, array: NDArray[Any]) -> None:
+def write_idx(path: str | Path, array: np.ndarray) -> None:
     """Write an array as IDX; gzipped, if the name ends in `.gz`."""
     codes = {np.dtype(name).newbyteorder("="): code for code, name in _TYPES.items()}
     if array.dtype not in codes:
@@ -54,26 +55,15 @@ def write_idx(path: str | Path, array: NDArray[Any]) -> None:
 
 def read_idx_set(path: Path) -> Dataset:
     """A file of images or features, with the labels and the column names that lie beside it."""
-    match = ROWS_FILE.fullmatch(path.name)
-    x = read_idx(path)
-    y = None
-    about = {}
-    if match:
-        labels = re.compile(re.escape(match[1]) + r"labels[-.]idx1[-.]\w+(\.gz)?")
-        beside = sorted(file for file in path.parent.iterdir() if labels.fullmatch(file.name))
-        y = read_labels(read_idx(beside[0]), None, str(beside[0]))[0] if beside else None
-        if (names := path.with_name(f"{match[1]}columns.json")).exists():
-            about = json.loads(names.read_bytes())
-    if not about:
-        return Dataset(x=x, y=y, source=str(path))
-    return Dataset(
-        x=x.astype(np.float64),
-        y=y,
-        classes=about["classes"] and tuple(about["classes"]),
-        columns=tuple(map(Column.from_dict, about["columns"])),
-        label=about["label"],
-        source=str(path),
-    )
+    data = Dataset(x=read_idx(path), source=str(path))
+    if not (match := SAMPLES_FILE.fullmatch(path.name)):
+        return data
+    labels = re.compile(re.escape(match[1]) + r"labels[-.]idx1[-.]\w+(\.gz)?")
+    if beside := sorted(file for file in path.parent.iterdir() if labels.fullmatch(file.name)):
+        y, _ = read_labels(read_idx(beside[0]), None, str(beside[0]))
+        data = dataclasses.replace(data, y=y)
+    names = path.with_name(f"{match[1]}columns.json")
+    return described(data, names.read_bytes(), str(names)) if names.exists() else data
 
 
 def write_idx_set(folder: Path, data: Dataset) -> None:
@@ -86,11 +76,8 @@ def write_idx_set(folder: Path, data: Dataset) -> None:
         raise InputError(f"{data.source} has numbers beyond the range of float32.")
     write_idx(folder / "features-idx2-float", features)
     write_idx(folder / "labels-idx1-int", data.y.astype(np.int32))
-    columns = [dataclasses.asdict(column) for column in data.columns]
-    about = {"columns": columns, "classes": data.classes, "label": data.label}
-    (folder / "columns.json").write_text(json.dumps(about, indent=1))
+    (folder / "columns.json").write_text(describe(data))
 
 
-def _open(path: Path, mode: str) -> IO[bytes]:
-    opener: Any = gzip.open if path.suffix == ".gz" else open
-    return opener(path, mode)
+def _open(path: Path, mode: Literal["rb", "wb"]) -> gzip.GzipFile | IO[bytes]:
+    return gzip.open(path, mode) if path.suffix == ".gz" else path.open(mode)

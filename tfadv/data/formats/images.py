@@ -3,27 +3,27 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tfadv.data.dataset import Dataset, LazySamples
-from tfadv.data.labels import read_labels
+from tfadv.data.dataset import Dataset, LazySamples, Shape
+from tfadv.data.labels import LABEL_COLUMNS, find_label_column, read_labels
 from tfadv.errors import InputError, explained, listed
+from tfadv.result import Labels
 from tfadv.utils.startup import import_tensorflow
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _USUAL_SIZE = (299, 299)
 _LARGEST_KEPT = 640 * 640
 # Each label column's name, and the number of its first class.
-_LABELS = {"label": 0, "class": 0, "target": 0, "truelabel": 1, "predictionstring": 0}
+_FIRST_CLASS = dict.fromkeys(LABEL_COLUMNS, 0) | {"truelabel": 1, "predictionstring": 0}
 
-Shape = Sequence[int | None]
-Index = tuple[Path, dict[str, Any], list[str | None]]
+# A CSV that names the images: its path, its other columns, and each row's image.
+LabelFile = tuple[Path, dict[str, np.ndarray], list[str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +51,8 @@ class Listing:
     def classes(self) -> list[str]:
         return sorted({name.split("/")[0] for name in self.images if "/" in name})
 
-    def index(self) -> Index | None:
-        """The CSV that names the images: its path, its other columns, and each row's image."""
+    def index(self) -> LabelFile | None:
+        """The CSV that names the images, if there is one."""
         tops = [name for name in self.others if "/" not in name and name[0] != "."]
         tables = [self.folder / name for name in tops if name.lower().endswith(".csv")]
         known = self._by_name() if tables else {}
@@ -73,11 +73,10 @@ class Listing:
         # A CSV's reader takes an all-digit name such as 007 for a number.
         return {key.lstrip("0") or "0": v for key, v in known.items() if key.isdigit()} | known
 
-    def _index_in(self, path: Path, known: dict[str, str | None]) -> Index | None:
+    def _index_in(self, path: Path, known: dict[str, str | None]) -> LabelFile | None:
         from tfadv.data.tables.csv_file import read_csv  # Slow to import.
 
-        with explained(f"Cannot read {path}"):
-            columns = {field.column.name: field.text() for field in read_csv(path, [])}
+        columns = {field.column.name: field.text() for field in read_csv(path, [])}
         for heading, cells in columns.items():
             keys = [cell.replace("\\", "/").removeprefix("./") for cell in cells]
             if 2 * len(set(keys) & known.keys()) <= min(len(keys), len(self.images)):
@@ -88,18 +87,18 @@ class Listing:
                 count = "several images" if bad in known else "no image"
                 raise InputError(f"{path}: {bad!r} names {count}.")
             del columns[heading]
-            return path, columns, rows
+            return path, columns, list(filter(None, rows))
         return None
 
 
 def read_images(
-    listing: Listing, index: Any, label: str | None, shape: Shape | None = None
+    listing: Listing, index: LabelFile | None, label: str | None, shape: Shape | None = None
 ) -> Dataset:
-    """Rows of 8-bit pixels that stay on disk. `shape` is the model's (height, width, channels)."""
+    """8-bit images that stay on disk. `shape` is the model's (height, width, channels)."""
     folder = listing.folder
     y = None
     classes = None
-    aside = dict[str, Any]()
+    aside = dict[str, np.ndarray]()
     skipped = len(listing.others)
     if index is not None:
         path, aside, names = index
@@ -133,6 +132,9 @@ def read_images(
         x=x,
         y=y,
         classes=classes,
+        kind="image",
+        pixel_range=(0, 255),
+        integer=True,
         files=np.array(names),
         aside=aside,
         source=str(folder),
@@ -141,7 +143,7 @@ def read_images(
 
 
 def write_images(folder: Path, files: Iterable[str], x: NDArray[np.uint8]) -> list[Path]:
-    """Save each row as a PNG, which loses nothing, under its own file's name."""
+    """Save each sample as a PNG, which loses nothing, under its own file's name."""
     paths = [folder / (name if name.endswith(".png") else f"{name}.png") for name in files]
     for path, pixels in zip(paths, x, strict=True):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -157,22 +159,26 @@ def _is_wanted(folder: Path) -> bool:
     return not (loops or folder.name.startswith((".", "__MACOSX")))
 
 
-def _labels(columns: dict[str, Any], label: str | None, path: Path) -> tuple[Any, Any]:
+def _labels(
+    columns: dict[str, np.ndarray], label: str | None, path: Path
+) -> tuple[Labels | None, tuple[str, ...] | None]:
     """Take the label column out of `columns`."""
     if label == "" or not columns:
         return None, None
-    wanted = _LABELS if label is None else (label.casefold(),)
-    named = [name for name in columns if name.casefold() in wanted]
-    if len(named := named or list(columns) * (label is None)) != 1:
+    name = find_label_column(list(columns), label, path, _FIRST_CLASS)
+    candidates = [each for each in columns if name is None or each.casefold() in _FIRST_CLASS]
+    if label is None and len(candidates) != 1:
         raise InputError(f"Name the class column of {path} with --label: {listed(columns)}.")
-    cells = columns.pop(named[0])
-    kind = named[0].casefold()
+    name = name or candidates[0]
+    cells = columns.pop(name).tolist()
     if "" in cells:
-        raise InputError(f"Row {cells.tolist().index('') + 1} of {path} has no {named[0]}.")
-    if kind == "predictionstring":  # ImageNet's own file follows each class with its box.
+        raise InputError(f"Row {cells.index('') + 1} of {path} has no {name}.")
+    if (
+        name.casefold() == "predictionstring"
+    ):  # ImageNet's own file follows each class with its box.
         cells = [cell.split()[0] for cell in cells]
-    if all(cell.isdigit() for cell in cells):
-        return np.array(cells, np.int64) - _LABELS.get(kind, 0), None
+    if all(cell.isdecimal() for cell in cells):
+        return np.array(cells, np.int64) - _FIRST_CLASS.get(name.casefold(), 0), None
     return read_labels(np.array(cells, str), None, str(path))
 
 

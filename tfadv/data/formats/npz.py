@@ -6,50 +6,48 @@ from pathlib import Path
 import numpy as np
 
 from tfadv.data.dataset import Dataset, check_size
+from tfadv.data.description import described
 from tfadv.data.labels import read_labels
-from tfadv.errors import InputError, listed
+from tfadv.errors import InputError, explained, listed
 
-_OPTIONAL = ("y", "classes", "snr", "samples_per_symbol")
+DESCRIPTION = "tfadv"  # The array in which a run's examples keep their kind and columns.
+_KNOWN = ("x", "y", "classes", "snr", "samples_per_symbol", DESCRIPTION)
 
 
 def read_npz(path: Path) -> Dataset:
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is cut short or not an .npz file.")
-    with np.load(path, allow_pickle=False) as file:
-        _check_headers(file.zip, path)
-        keys = {key.casefold(): key for key in file.files}
-        if "x" not in keys:
-            raise InputError(f"Expected the arrays x and y in {path}, found {listed(file.files)}.")
-        if "y" not in keys and (stray := {"label", "labels", "target", "y_test"} & set(keys)):
-            raise InputError(f"{path} has {listed(stray)}; the labels' array must be named y.")
-        y, names, snr, rate = (file[keys[key]] if key in keys else None for key in _OPTIONAL)
-        x = file[keys["x"]]
-    classes = None if names is None else tuple(names.astype(str).tolist())
-    if y is not None:
-        y, classes = read_labels(y, classes, str(path))
-    return Dataset(
-        x=x,
-        y=y,
-        classes=classes,
-        snr=None if snr is None else snr.astype(np.float32).ravel(),
-        samples_per_symbol=1 if rate is None else int(rate),
-        source=str(path),
+    with explained(f"Cannot read {path}"):
+        if not zipfile.is_zipfile(path):
+            raise InputError(f"{path} is cut short or not an .npz file.")
+        with np.load(path, allow_pickle=False) as file:
+            _check_headers(file.zip, path)
+            names = {name.casefold(): name for name in file.files}
+            arrays = {key: file[name] for key, name in names.items() if key in _KNOWN}
+        snr = arrays["snr"].astype(np.float32).ravel() if "snr" in arrays else None
+        rate = int(arrays.get("samples_per_symbol", 1))
+        classes = tuple(arrays["classes"].astype(str).tolist()) if "classes" in arrays else None
+    if "x" not in arrays:
+        raise InputError(f"Expected the arrays x and y in {path}, found {listed(names.values())}.")
+    y = None
+    if "y" in arrays:
+        y, classes = read_labels(arrays["y"], classes, str(path))
+    elif stray := {"label", "labels", "target", "y_test"} & set(names):
+        raise InputError(f"{path} has {listed(stray)}; the labels' array must be named y.")
+    data = Dataset(
+        x=arrays["x"], y=y, classes=classes, snr=snr, samples_per_symbol=rate, source=str(path)
     )
+    return described(data, str(arrays[DESCRIPTION]), str(path)) if DESCRIPTION in arrays else data
 
 
 def _check_headers(archive: zipfile.ZipFile, path: Path) -> None:
     """NumPy sets aside the memory that a header asks for before it reads any value."""
     for member in archive.infolist():
-        if Path(member.filename).stem.casefold() not in ("x", *_OPTIONAL):
+        if Path(member.filename).stem.casefold() not in _KNOWN:
             continue
         with archive.open(member) as file:
-            first = np.lib.format.read_magic(file) == (1, 0)
-            read = (
-                np.lib.format.read_array_header_1_0
-                if first
-                else np.lib.format.read_array_header_2_0
-            )
-            shape, _, dtype = read(file)
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
         if not dtype.hasobject and check_size(shape, dtype, path) > member.file_size:
             raise InputError(
                 f"The header of {path} promises an array of {shape}, but it is cut short."

@@ -6,12 +6,12 @@ from typing import IO, Any
 import numpy as np
 
 
-def unpickle(file: IO[bytes]) -> Any:
+def unpickle(file: IO[bytes]) -> object:
     return _ArraysOnly(file, encoding="latin1").load()
 
 
-def _plain_dtype(*arguments: Any) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(*arguments)
+def _plain_dtype(*arguments: Any) -> np.dtype:
+    dtype: np.dtype = np.dtype(*arguments)
     if dtype.kind not in "fiucSU":
         raise pickle.UnpicklingError(f"it holds an array of {dtype}, and only numbers are allowed")
     return dtype

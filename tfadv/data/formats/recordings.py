@@ -5,7 +5,6 @@ import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import sigmf
@@ -46,27 +45,29 @@ def read_sigmf(paths: Sequence[Path], length: int, source: str) -> Dataset:
 
     places = np.array([frame[:2] for frame in frames])
 
-    def read(rows: NDArray[np.intp]) -> NDArray[np.float32]:
-        own, starts = places[rows].T  # Frames that follow each other are read together.
+    def read(index: NDArray[np.intp]) -> NDArray[np.float32]:
+        own, starts = places[index].T  # Frames that follow each other are read together.
         cuts = np.flatnonzero((np.diff(own) != 0) | (np.diff(starts) != length)) + 1
         parts = [
             recording(int(run[0, 0])).read_samples(int(run[0, 1]), len(run) * length)
-            for run in np.split(places[rows], cuts)
+            for run in np.split(places[index], cuts)
         ]
         return np.concatenate(parts, dtype=np.complex64).view(np.float32).reshape(-1, length, 2)
 
     y, classes = read_labels([f[2] for f in frames], None, source) if labelled else (None, None)
     x = LazySamples((len(frames), length, 2), np.dtype(np.float32), read)
-    return Dataset(x=x, y=y, classes=classes, free_labels=True, source=source, notes=tuple(notes))
+    return Dataset(
+        x=x, y=y, classes=classes, kind="radio", free_labels=True, source=source, notes=tuple(notes)
+    )
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path) -> sigmf.SigMFFile:
     with explained(f"Cannot read {path}"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Those that matter become errors here.
         return sigmf.fromfile(str(path), skip_checksum=True)
 
 
-def _check(recording: Any, path: Path) -> None:
+def _check(recording: sigmf.SigMFFile, path: Path) -> None:
     if recording.data_file is None and recording.data_buffer is None:
         raise InputError(f"{path} has no .sigmf-data file beside it.")
     kind = recording.get_global_field("core:datatype")
@@ -80,7 +81,7 @@ def _check(recording: Any, path: Path) -> None:
             recording.calculate_hash()
 
 
-def _spans(recording: Any, path: Path) -> list[Span]:
+def _spans(recording: sigmf.SigMFFile, path: Path) -> list[Span]:
     """The labelled annotations. One with no count runs to the end of its capture."""
     total = recording.sample_count
     offset = recording.get_global_field("core:offset", 0)

@@ -32,5 +32,11 @@ def generate_flows(rows: int, seed: int = 0, *, columns: int = 248) -> Dataset:
     x[rng.random(x.shape) < 0.01] = np.nan
     names = tuple(Column(f"feature{i + 1}") for i in range(columns))
     return Dataset(
-        x=x, y=y, classes=CLASSES, columns=names, label="class", source="generated flows"
+        x=x,
+        y=y,
+        classes=CLASSES,
+        kind="table",
+        columns=names,
+        label="class",
+        source="generated flows",
     )

@@ -52,6 +52,7 @@ def generate_radio(
         x=x,
         y=y,
         classes=CLASSES,
+        kind="radio",
         snr=snr,
         samples_per_symbol=SAMPLES_PER_SYMBOL,
         source="generated radio frames",

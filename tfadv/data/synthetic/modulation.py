@@ -1,7 +1,5 @@
 """The 24 modulations of RadioML 2018.01A, as clean baseband waveforms."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -97,5 +95,5 @@ def _symbol_rates(length: int) -> NDArray[np.floating]:
     return np.fft.fftfreq(length) * SAMPLES_PER_SYMBOL
 
 
-def _filter(waves: NDArray[Any], response: NDArray[Any]) -> Waves:
+def _filter(waves: np.ndarray, response: np.ndarray) -> Waves:
     return np.fft.ifft(np.fft.fft(waves) * response)

@@ -4,7 +4,6 @@ import collections
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +19,8 @@ _MOST_CATEGORIES = 256
 _WITH_UNIT = re.compile(r"[-+]?[$€£][\d.,]+|[-+]?[\d.,]+(\s?[%$€£]|\s[A-Za-zµ/]{1,6})")
 # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+Block = NDArray[np.float64] | list[str]
 
 
 def _grammar(group: str, point: str) -> re.Pattern[str]:
@@ -42,7 +43,7 @@ class Cells:
 
     def __init__(self, name: str):
         self.name = name
-        self.blocks: list[Any] = []
+        self.blocks: list[Block] = []
         self.marked: dict[str, str] = {}  # From the plain blocks, a cell with each decimal mark.
 
     def add(self, cells: Sequence[str]) -> None:
@@ -64,7 +65,7 @@ class Cells:
         texts = {cell for block in self.blocks if isinstance(block, list) for cell in block}
         return {cell for cell in texts if cell.casefold() not in _MISSING}
 
-    def field(self, comma: bool, path: Path, lines: Sequence[int]) -> Field:
+    def field(self, comma: bool, path: Path | str, lines: Sequence[int]) -> Field:
         grammar = _WITH_COMMA if comma else _WITH_POINT
         spellings = self.spellings()
         numbers = {cell: _number(cell, comma) for cell in spellings if grammar.fullmatch(cell)}
@@ -89,7 +90,7 @@ class Cells:
         return nominal(self.name, text)
 
 
-def decimal_comma(columns: Sequence[Cells], path: Path) -> bool:
+def decimal_comma(columns: Sequence[Cells], path: Path | str) -> bool:
     """Whether the file writes 1,5 for one and a half. One that could mean either is refused."""
     marked = collections.ChainMap(*(column.marked for column in columns))
     point = marked.get(".")
@@ -120,11 +121,11 @@ def _number(cell: str, comma: bool) -> float:
     return float(re.sub(r"[\s'’]", "", cell).replace("−", "-"))
 
 
-def _as_numbers(block: Any, numbers: dict[str, float]) -> NDArray[np.float64]:
+def _as_numbers(block: Block, numbers: dict[str, float]) -> NDArray[np.float64]:
     return np.array([numbers.get(c, np.nan) for c in block]) if isinstance(block, list) else block
 
 
-def _as_text(block: Any, name: str) -> Sequence[str]:
+def _as_text(block: Block, name: str) -> Sequence[str]:
     return block if isinstance(block, list) else Field(Column(name), block).text().tolist()
 
 

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import clevercsv
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from tfadv.data.tables.cells import Cells, decimal_comma, looks_numeric
 from tfadv.data.tables.fields import Field, one_spelling, unique_names
 from tfadv.data.text import open_text
-from tfadv.errors import InputError
+from tfadv.errors import InputError, explained
 
 _SAMPLE = 60
 _BLOCK = 4096
@@ -55,15 +55,16 @@ def _rows(file: TextIO, path: Path) -> Iterator[Row]:
     """The rows that hold anything, with their line numbers."""
     head = list(itertools.islice(file, _SAMPLE))
     lines = [line.rstrip("\r\n")[:2000] for line in head if line.strip()]
-    dialect: Any = clevercsv.Detector().detect("\n".join(lines[-20:]), delimiters=list(",;\t|"))
-    delimiter = (dialect and dialect.delimiter) or ","
+    with explained(f"Cannot read {path}"):
+        dialect = clevercsv.Detector().detect("\n".join(lines[-20:]), delimiters=list(",;\t|"))
+    delimiter = getattr(dialect, "delimiter", "") or ","
     if lines and (hint := re.fullmatch(r"sep=(.)", lines[0])):  # Excel's own first line.
         delimiter = hint[1]
         head[0] = ""
     reader = csv.reader(
         itertools.chain(head, file),
         delimiter=delimiter,
-        quotechar=(dialect and dialect.quotechar) or '"',
+        quotechar=getattr(dialect, "quotechar", "") or '"',
         skipinitialspace=True,
     )
     try:
@@ -74,7 +75,7 @@ def _rows(file: TextIO, path: Path) -> Iterator[Row]:
 
 def _filled(row: Sequence[str]) -> int:
     """The number of cells up to the last one that holds anything."""
-    return max(i for i, cell in enumerate(row, 1) if cell.strip())
+    return max((i for i, cell in enumerate(row, 1) if cell.strip()), default=0)
 
 
 def _header(sample: list[Row], path: Path, notes: list[str]) -> tuple[list[str], list[Row]]:

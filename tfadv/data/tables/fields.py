@@ -4,16 +4,15 @@ import collections
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfadv.data.dataset import Column, Dataset
-from tfadv.data.labels import folded, read_labels
+from tfadv.data.labels import LABEL_COLUMNS, find_label_column, folded, read_labels
 from tfadv.errors import InputError, listed
+from tfadv.result import Flags, Labels
 
-_LABELS = ("label", "labels", "class", "target")
 _IDENTIFIER = re.compile(
     r"(unnamed.*|index|((flow|row|record) ?)?id|time ?stamp|(src|source|dst|destination) ?ip)"
 )
@@ -24,7 +23,7 @@ class Field:
     """One column of a file. Its cells are float64 as in `Dataset.x`, or strings for free text."""
 
     column: Column
-    cells: NDArray[Any]
+    cells: np.ndarray
 
     @property
     def is_text(self) -> bool:
@@ -112,12 +111,12 @@ def _join_column(parts: list[Field]) -> Field:
 def assemble(fields: list[Field], label: str | None, source: str, notes: list[str]) -> Dataset:
     """A data set from a table's fields. `label` names the class column; "" says there is none."""
     header = tuple(field.column.name for field in fields)
-    if not len(fields[0].cells):
+    if not fields or not len(fields[0].cells):
         raise InputError(f"{source} has no rows.")
     target = _class_field(fields, label, source)
     y = None
     classes = None
-    keep = slice(None)
+    keep: Flags | slice = slice(None)
     if target is not None:
         fields = [field for field in fields if field is not target]
         y, classes, keep = _labels(target, source, notes)
@@ -140,12 +139,13 @@ def assemble(fields: list[Field], label: str | None, source: str, notes: list[st
     if len(x) > 1 and not varies.all():
         constant = [f.column.name for f, v in zip(fields, varies, strict=True) if not v]
         notes.append(f"Constant columns: {listed(constant, 8)}.")
-    if target and label is None and target.column.name.casefold() not in _LABELS:
+    if target and label is None and target.column.name.casefold() not in LABEL_COLUMNS:
         notes.append(f"The class is taken from the last column, {header[-1]!r}; see --label.")
     return Dataset(
         x=x,
         y=y,
         classes=classes,
+        kind="table",
         columns=tuple(field.column for field in fields),
         label=None if target is None else target.column.name,
         aside=aside,
@@ -162,19 +162,18 @@ def _is_aside(field: Field) -> bool:
 
 def _class_field(fields: list[Field], label: str | None, source: str) -> Field | None:
     """The named column; else one called label, class or target; else a nominal last one."""
+    named = {field.column.name: field for field in fields}
+    if (name := find_label_column(list(named), label, source)) is not None:
+        return named[name]
     if label == "":
         return None
-    wanted = _LABELS if label is None else (label.casefold(),)
-    if named := [field for field in fields if field.column.name.casefold() in wanted]:
-        return named[-1]
-    if label is not None:
-        names = listed(field.column.name for field in fields)
-        raise InputError(f"{source} has no column {label!r}; its columns are {names}.")
     last = fields[-1]
     return last if last.column.values or last.column.name.casefold() == "y" else None
 
 
-def _labels(field: Field, source: str, notes: list[str]) -> tuple[Any, Any, Any]:
+def _labels(
+    field: Field, source: str, notes: list[str]
+) -> tuple[Labels | None, tuple[str, ...] | None, Flags | slice]:
     """The labels, their names, and which rows have one."""
     if field.is_text:
         field = nominal(field.column.name, field.cells.tolist())

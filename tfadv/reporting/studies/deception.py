@@ -1,19 +1,59 @@
 """The tables and figures of the deception-traffic study."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from tfadv.reporting.page import Page
+from tfadv.reporting.page import Block, Page
 from tfadv.reporting.sheets import sheet
 from tfadv.reporting.style import COLOURS, drawn, percent
 from tfadv.reporting.tables import Table, share
+from tfadv.storage.schema import Evasion, Json, Rate, checked
 
-Study = dict[str, Any]
+
+class Attacked(TypedDict):
+    """One attack on the test rows."""
+
+    gfr: float
+    balanced_accuracy: float
+    success_rate: Rate
+    median_l2: float | None
+    dfsct: float
+    confusion: list[list[int]]
+    taken_for_benign: Evasion | None
 
 
-def page(study: Study, source: Path, out: Path) -> Page:
+class FutureWork(TypedDict):
+    rows: int
+    budgets: list[float]
+    deep_accuracy: float
+    success: dict[str, list[Rate]]
+    impossible: dict[str, list[Rate]]
+    rules: str | None
+
+
+class Study(TypedDict):
+    data: str
+    scaling: str
+    eps: float
+    rows: int
+    training_accuracy: float
+    test_accuracy: float
+    balanced_accuracy: float
+    classes: list[str]
+    class_rows: list[int]
+    largest: list[int]
+    attacks: dict[str, Attacked]
+    fgsm_by_budget: dict[str, Rate]
+    future: NotRequired[FutureWork]
+    sheets: NotRequired[dict[str, list[list[tuple[str, list[list[float]]]]]]]
+    notes: NotRequired[list[str]]
+
+
+def page(stored: Json, source: Path, out: Path) -> Page:
+    study = checked(stored, Study, source)
     _rates(study, out)
     sheets = {
         out / Path(f"{name}.png").name: rows for name, rows in study.get("sheets", {}).items()
@@ -34,17 +74,13 @@ def page(study: Study, source: Path, out: Path) -> Page:
         for name, attack in study["attacks"].items()
         if (missed := attack["taken_for_benign"]) and missed["rows"]
     ]
-    return Page(
-        "Deception traffic",
-        lead,
-        {
-            "Attacks": [*_tables(study), *benign, out / "rates.png", out / "destinations.png"],
-            "Beyond the paper": _future_work(study["future"]) if "future" in study else [],
-            "Flows as images": list(sheets),
-            "Notes": study.get("notes", ()),
-        },
-        study,
-    )
+    sections: dict[str, Sequence[Block | None]] = {
+        "Attacks": [*_tables(study), *benign, out / "rates.png", out / "destinations.png"],
+        "Beyond the paper": _future_work(study["future"]) if "future" in study else [],
+        "Flows as images": list(sheets),
+        "Notes": study.get("notes", ()),
+    }
+    return Page("Deception traffic", lead, sections, stored)
 
 
 def _tables(study: Study) -> list[Table]:
@@ -52,13 +88,13 @@ def _tables(study: Study) -> list[Table]:
     names = study["classes"]
     counts = study["class_rows"]
 
-    def went_to(attack: Study, label: int) -> str:
+    def went_to(attack: Attacked, label: int) -> str:
         shares = np.array(attack["confusion"][label]) / counts[label]
         order = [k for k in np.argsort(-shares, kind="stable") if k != label and shares[k]]
         return ", ".join(f"{names[k]} {shares[k]:.0%}" for k in order[:3])
 
     rates = [
-        [name, *(share(a[key]) for key in ("gfr", "balanced_accuracy", "success_rate"))]
+        [name, share(a["gfr"]), share(a["balanced_accuracy"]), share(a["success_rate"])]
         + [f"{a['median_l2'] or 0:.3g}", f"{a['dfsct']:.2f}"]
         for name, a in attacks.items()
     ]
@@ -87,7 +123,7 @@ def _tables(study: Study) -> list[Table]:
     ]
 
 
-def _future_work(future: Study) -> list[Any]:
+def _future_work(future: FutureWork) -> list[Table | None]:
     budgets = [f"{eps:g}" for eps in future["budgets"]]
     rows = [[name, *map(share, rates)] for name, rates in future["success"].items()]
     impossible = [[name, *map(share, rates)] for name, rates in future["impossible"].items()]
@@ -97,13 +133,14 @@ def _future_work(future: Study) -> list[Any]:
     )
     return [
         Table("future-work", caption, ["", *budgets], rows),
-        impossible
-        and Table(
+        Table(
             "impossible",
             f"Successes found without rules that break the rules of {future['rules']}",
             ["Attack", "Impossible flows", "Even with fractions allowed"],
             impossible,
-        ),
+        )
+        if impossible
+        else None,
     ]
 
 
@@ -112,7 +149,10 @@ def _rates(study: Study, out: Path) -> None:
     largest = study["largest"]
     names = study["classes"]
     with drawn(out / "rates.png", 1, 2, (9, 3.2)) as ((bars, curve),):
-        heights = {f"{key}\naccuracy": study[f"{key}_accuracy"] for key in ("training", "test")}
+        heights = {
+            "training\naccuracy": study["training_accuracy"],
+            "test\naccuracy": study["test_accuracy"],
+        }
         heights |= {f"GFR\n{name}": attack["gfr"] for name, attack in attacks.items()}
         colours = [COLOURS[i > 1] for i in range(len(heights))]
         bars.bar_label(bars.bar(list(heights), heights.values(), color=colours), fmt="{:.1%}")

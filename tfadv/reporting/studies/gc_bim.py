@@ -1,19 +1,62 @@
 """The tables and figures of the GC-BIM study."""
 
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from tfadv.reporting.page import Block, Page
 from tfadv.reporting.style import drawn, percent
 from tfadv.reporting.tables import Table, share
+from tfadv.storage.schema import Interval, Json, Rate, checked
 
 SHARES = (0.01, 0.03, 0.114, 0.25, 0.5, 1.0)
 PAPER = {"accuracy": 0.37, "changed_share": 0.114, "ssim": 0.946}
 
 
-def page(study: dict[str, Any], source: Path, out: Path) -> Page:
+class Measured(TypedDict):
+    """One attack at one budget."""
+
+    eps: float
+    clean_accuracy: float
+    accuracy: float
+    interval: Interval
+    success_rate: Rate
+    seconds_per_row: float
+    ssim: float
+    changed_share: float
+    psr_db: float | None
+
+
+class Example(TypedDict):
+    """One frame, with the Grad-CAM map of the class that was aimed at."""
+
+    true: str | int
+    read: str | int
+    aim: str | int
+    eps: float
+    threshold: float
+    clean: list[list[float]]
+    adversarial: list[list[float]]
+    map: list[float]
+
+
+class Found(TypedDict):
+    """One model's part of the study."""
+
+    table: dict[str, Measured]
+    by_share: dict[str, list[Measured]]
+    by_budget: dict[str, list[Measured]]
+    example: NotRequired[Example]
+
+
+class Study(TypedDict):
+    data: str
+    models: dict[str, Found]
+
+
+def page(stored: Json, source: Path, out: Path) -> Page:
+    study = checked(stored, Study, source)
     _trade_off(study["models"], out / "trade-off.png")
     sections: dict[str, list[Block]] = {"The mask against its controls": [out / "trade-off.png"]}
     for given, found in study["models"].items():
@@ -22,13 +65,13 @@ def page(study: dict[str, Any], source: Path, out: Path) -> Page:
         if "example" in found:
             sections[name] += _example(found["example"], out, name)
     lead = f"The GC-BIM study of {' and '.join(study['models'])}, on {study['data']}."
-    return Page("GC-BIM", lead, sections, study)
+    return Page("GC-BIM", lead, sections, stored)
 
 
-def _tables(name: str, found: dict[str, Any]) -> list[Table]:
+def _tables(name: str, found: Found) -> list[Table]:
     rows = [
         [method, m["eps"], share(m["accuracy"], m["interval"]), f"{m['ssim']:.3f}"]
-        + [share(m["changed_share"]), f"{m['psr_db']:.1f}", f"{1000 * m['seconds_per_row']:.1f}"]
+        + [share(m["changed_share"]), _decibels(m["psr_db"]), f"{1000 * m['seconds_per_row']:.1f}"]
         for method, m in found["table"].items()
     ]
     first = found["by_share"]["Grad-CAM"][0]
@@ -58,13 +101,17 @@ def _tables(name: str, found: dict[str, Any]) -> list[Table]:
     ]
 
 
-def _trade_off(studies: dict[str, Any], path: Path) -> None:
+def _decibels(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.1f}"
+
+
+def _trade_off(studies: dict[str, Found], path: Path) -> None:
     with drawn(path, len(studies), 2, (9, 3.2 * len(studies))) as grid:
         for (left, right), (name, found) in zip(grid, studies.items(), strict=True):
             for mask, shares in found["by_share"].items():
                 budgets = found["by_budget"][mask]
                 left.semilogx(SHARES, [m["success_rate"] for m in shares], "o-", label=mask)
-                right.plot(*([m[key] for m in budgets] for key in ("ssim", "accuracy")), "o-")
+                right.plot([m["ssim"] for m in budgets], [m["accuracy"] for m in budgets], "o-")
             right.plot(*(point := (PAPER["ssim"], PAPER["accuracy"])), "k*", markersize=11)
             arrow = {"textcoords": "offset points", "arrowprops": {"arrowstyle": "-"}}
             right.annotate("the paper's point", point, (-130, 40), **arrow)
@@ -78,9 +125,11 @@ def _trade_off(studies: dict[str, Any], path: Path) -> None:
                 percent(axes.yaxis)
 
 
-def _example(example: dict[str, Any], out: Path, name: str) -> list[Path]:
+def _example(example: Example, out: Path, name: str) -> list[Path]:
     """The paper's two figures of one frame."""
-    was, now, heat = (np.array(example[key]) for key in ("clean", "adversarial", "map"))
+    was = np.array(example["clean"])
+    now = np.array(example["adversarial"])
+    heat = np.array(example["map"])
     paths = [out / f"{name}-example.png", out / f"{name}-waveform.png"]
     with drawn(paths[0], 1, 3, (12, 2.8)) as ((clean, cam, attacked),):
         for axes, frame in ((clean, was), (attacked, now)):

@@ -2,25 +2,57 @@
 
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
-from tfadv.reporting.page import Page
+from tfadv.reporting.page import Block, Page
 from tfadv.reporting.style import drawn
 from tfadv.reporting.tables import Table, share
+from tfadv.storage.schema import Interval, Json, checked
 
 MODELS = ("vgg19", "resnet152", "inception_v4", "inception_resnet_v2")  # The paper's.
 
 
-def page(study: dict[str, Any], source: Path, out: Path) -> Page:
+Estimate = tuple[float, float | None]  # A mean, and half the width of its interval.
+
+
+class Pair(TypedDict):
+    """One method, from one model to another."""
+
+    source: str
+    method: str
+    target: str
+    success_rate: float
+    interval: Interval
+
+
+class Quality(TypedDict):
+    psnr: float | None
+    ssim: float
+    largest_linf: float
+    black_box: Estimate
+
+
+class Study(TypedDict):
+    data: str
+    rows: int
+    settings: Json
+    transfer: list[Pair]
+    methods: dict[str, Quality]
+    gains: dict[str, Estimate]
+    sheet: dict[str, list[str]]
+
+
+def page(stored: Json, source: Path, out: Path) -> Page:
+    study = checked(stored, Study, source)
     _draw(study, source, out)
-    lead, *blocks = _tables(study)
+    lead, blocks = _tables(study)
     figures = [out / "examples.png", out / "perlin.png"]
-    return Page("PE&RTOM", lead, {"Results": blocks, "Examples": figures}, study)
+    return Page("PE&RTOM", lead, {"Results": blocks, "Examples": figures}, stored)
 
 
-def _tables(study: dict[str, Any]) -> list[Any]:
+def _tables(study: Study) -> tuple[str, list[Block]]:
     def points(mean: float, margin: float | None, sign: str = "") -> str:
         return f"{100 * mean:{sign}.1f}" + ("" if margin is None else f" ± {100 * margin:.1f}")
 
@@ -39,9 +71,11 @@ def _tables(study: dict[str, Any]) -> list[Any]:
         for name, gain in study["gains"].items()
     )
     settings = study["settings"]
-    return [
+    lead = (
         f"{study['rows']:,} images of {study['data']} that every model gets right, with a budget "
-        f"of {settings['eps']:g} and {settings['steps']} steps. Intervals are at 95%.",
+        f"of {settings['eps']:g} and {settings['steps']} steps. Intervals are at 95%."
+    )
+    return lead, [
         Table(
             "quality",
             "Likeness to the clean image, and the mean success on models other than the source",
@@ -58,7 +92,7 @@ def _tables(study: dict[str, Any]) -> list[Any]:
     ]
 
 
-def _draw(study: dict[str, Any], source: Path, out: Path) -> None:
+def _draw(study: Study, source: Path, out: Path) -> None:
     with np.load(source / "pictures.npz") as saved:
         noise = saved["noise"]
         pictures = saved["pictures"]

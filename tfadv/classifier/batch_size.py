@@ -1,0 +1,61 @@
+"""How many samples a model gets at once. It follows from the model, never from a timing."""
+
+import dataclasses
+import math
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+import tensorflow as tf
+
+from tfadv.utils.hardware import on_gpu
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class BatchSizes:
+    """One model's batch sizes.
+
+    Attributes:
+        widest: The most values that one sample has in any layer.
+        weight_count: The model's weights.
+        recurrent: Whether it keeps its activations at every time step.
+        most: The largest batch that has not run out of memory.
+    """
+
+    widest: int
+    weight_count: int = 0
+    recurrent: bool = False
+    most: int = sys.maxsize
+
+    def for_samples(self, count: int) -> int:
+        """One of a few sizes: as large as keeps the widest layer in the cache, or fills a GPU."""
+        # Weights that do not fit in the cache are read again for each batch, however small.
+        room = max(2**25 if on_gpu() else 2**19, self.weight_count // 4)
+        if self.recurrent:
+            room = min(room, (512 if on_gpu() else 64) * self.widest)
+        # Where no size fits, a few samples still share each operation's fixed cost.
+        few = 8 if self.widest <= 2**18 else 4 if self.widest <= 2**22 else 1
+        sizes = [few if count >= 4 else 1]
+        sizes += [n for n in (64, 512, 4096) if n * self.widest <= room and n <= 2 * count]
+        # A batch costs as much as some more samples would, and the last one is padded.
+        fixed = max(32, 2**16 // self.widest)
+        return min(sizes, key=lambda size: math.ceil(count / size) * (size + fixed))
+
+    def for_remainder(self, batch_size: int, count: int, steps: int) -> int:
+        """For a few samples of a larger job: their own size, if that repays compiling it."""
+        own = self.for_samples(count)
+        saved = steps * (batch_size - own) * self.weight_count  # 2**36 take about a second.
+        return own if saved > 2**36 and not on_gpu() else batch_size
+
+    def within_memory(self, batch_size: int, job: Callable[[int], T]) -> T:
+        """`job(batch_size)`, with the batch halved, now and from now on, if memory runs out."""
+        while True:
+            batch_size = min(batch_size, self.most)
+            try:
+                return job(batch_size)
+            except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+                if batch_size == 1:
+                    raise MemoryError("Out of memory, even with one sample at a time.") from error
+                self.most = batch_size // 2

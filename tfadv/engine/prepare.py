@@ -1,0 +1,167 @@
+"""The one way in: make a model, data and a threat into a problem, and check that they fit."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfadv import diagnosis
+from tfadv.classifier.classifier import PROBE_SIZE, Classifier, ModelLike, as_classifier
+from tfadv.data.dataset import Dataset
+from tfadv.data.labels import check_range, class_numbers, positions, read_labels
+from tfadv.encoding import Encoding, TableEncoding
+from tfadv.engine import limits
+from tfadv.engine.budgets import Budgets, check_budget, default_sweep, in_decibels, read_levels
+from tfadv.engine.problem import Problem, check_finite
+from tfadv.errors import InputError, listed
+from tfadv.result import Index, Labels, Unit
+from tfadv.threat.threat import Threat
+from tfadv.utils.hardware import unused_gpu
+
+
+def prepare(
+    model: ModelLike,
+    source: object,
+    threat: Threat | None = None,
+    *,
+    budgets: Sequence[ArrayLike | None] | None = None,
+    decibels: Literal["psr", "pnr"] | None = None,
+    target: ArrayLike | None = None,
+    index: Index | None = None,
+    per_sample: bool = True,
+) -> Problem:
+    """Decide the data's kind, encoding, class order, bounds and unit. Every entry point calls it.
+
+    Args:
+        model: A `Classifier`, or anything that one can be made from.
+        source: Anything that `tfadv.data.load` opens.
+        threat: What may change. None is for a model that only predicts.
+        budgets: Rising budgets in place of the threat's own. None of them asks for a sweep that
+            suits the data.
+        decibels: What those budgets are measured against, if they are in dB.
+        target: The class to reach, for all samples or for each.
+        index: The samples to attack. The default is all.
+        per_sample: Whether a budget may have an entry for each sample. It may not where the data
+            only stands for samples that come later.
+    """
+    classifier = as_classifier(model)
+    given = classifier.load(source)
+    index = np.arange(len(given)) if index is None else index
+    data = with_model_classes(given, classifier)
+    encoding = classifier.encoding_for(data)
+    probe = data.x[index[:PROBE_SIZE]]
+    check_finite(encoding, probe, index, data.source)
+    traced = classifier.traced(encoding, encoding.encode(probe))
+    _check_labels(given, data, index, traced.class_count)
+
+    threat = threat or Threat("linf")
+    complete, unit = limits.completed(threat, classifier, data, encoding)
+    notes = _notes(data, classifier, encoding, threat)
+    pixels = limits.pixel_range(complete, data)
+    if decibels is not None:
+        chosen = in_decibels(budgets or (), decibels, data, threat.norm)
+    elif budgets is not None and not len(budgets):
+        chosen, note = default_sweep(data, encoding, threat.norm, unit, pixels)
+        notes.append(note)
+    else:
+        levels = [threat.eps] if budgets is None else budgets
+        complete, chosen = _with_budgets(complete, levels, unit, data, per_sample)
+    if chosen.unit == "data" or threat.norm == "l0":
+        in_steps = encoding.integer_range() is not None or pixels == (0, 255)
+        for level in chosen.levels:
+            check_budget(float(np.max(level)), complete, grey_levels=in_steps)
+
+    return Problem(
+        classifier=classifier,
+        model=traced,
+        data=data,
+        index=index,
+        encoding=encoding,
+        threat=complete,
+        budgets=chosen,
+        target=None if target is None else _targets(target, data, traced.class_count),
+        notes=tuple(notes),
+        cautions=tuple(_cautions(given, data, classifier, complete, index)),
+    )
+
+
+def with_model_classes(data: Dataset, classifier: Classifier) -> Dataset:
+    """The data with the model's class numbers; -1 marks a class that the model lacks."""
+    if data.free_labels and classifier.classes is None:
+        return dataclasses.replace(data, y=None, classes=None)
+    return data.labelled_as(classifier.classes)
+
+
+def _check_labels(given: Dataset, data: Dataset, index: Index, class_count: int) -> None:
+    if given.y is None or data.y is None:
+        return
+    if given.classes and data.classes:
+        present = [given.classes[label] for label in np.unique(given.y[index][data.y[index] < 0])]
+        positions(present, data.classes, data.source)
+    if data.classes and len(data.classes) != class_count:
+        raise InputError(
+            f"{data.source} names {len(data.classes)} classes and the model has {class_count}; "
+            "give the model's class names in order (--classes), so that they can be matched."
+        )
+    check_range(data.y[index], class_count, f"labels of {data.source}")
+
+
+def _with_budgets(
+    threat: Threat, given: Sequence[ArrayLike | None], unit: Unit, data: Dataset, per_sample: bool
+) -> tuple[Threat, Budgets]:
+    """A budget for each feature becomes the threat's scale."""
+    levels, by_feature = read_levels(given, data, per_sample=per_sample)
+    if by_feature is None:
+        return threat, Budgets(tuple(levels), unit)
+    if threat.norm == "l0":
+        raise InputError("An L0 budget counts a sample's values, so it cannot be for each feature.")
+    scale = by_feature * np.asarray(1.0 if threat.scale is None else threat.scale)
+    return dataclasses.replace(threat, scale=scale), Budgets(tuple(levels), "given")
+
+
+def _targets(target: ArrayLike, data: Dataset, class_count: int) -> Labels:
+    """A target for each sample, from one class or from a class a sample."""
+    given = np.atleast_1d(target)
+    if given.dtype.kind == "U":
+        given = class_numbers(given.tolist(), data.classes)
+    targets, _ = read_labels(given, data.classes, "the targets")
+    if len(targets) not in (1, len(data)):
+        raise InputError(f"Expected 1 target or {len(data)}, received {len(targets)}.")
+    check_range(targets, class_count, "targets")
+    return np.broadcast_to(targets, len(data))
+
+
+def _notes(data: Dataset, classifier: Classifier, encoding: Encoding, threat: Threat) -> list[str]:
+    notes = list(data.notes)
+    if data.y is None:
+        notes.append("With no labels, each sample is judged against the model's own prediction.")
+    if data.pixel_range and not (threat.bounds or classifier.bounds):
+        low, high = data.pixel_range
+        notes.append(
+            f"The samples look like pixels, so they stay in {low} to {high}; see --bounds."
+        )
+    is_nominal = any(column.values for column in data.columns or ())
+    if is_nominal and classifier.encoding is None and isinstance(encoding, TableEncoding):
+        form = "indices" if len(encoding.cells) == len(encoding.columns) else "one-hot cells"
+        notes.append(f"Nominal columns reach the model as {form}, in the file's order.")
+    return notes
+
+
+def _cautions(
+    given: Dataset, data: Dataset, classifier: Classifier, threat: Threat, index: Index
+) -> list[str]:
+    cautions = []
+    if given.y is not None and data.y is None:
+        cautions.append(
+            "The annotations are not used, since the model has no class names (--classes) to "
+            "match them to."
+        )
+    if classifier.encoding and (unknown := classifier.encoding.unknown_values(data)):
+        cautions.append(f"Values that the model never met count as missing: {listed(unknown)}.")
+    if threat.book:
+        cautions += diagnosis.breaches(threat.book.breaches(data.x[index]))
+    if gpu := unused_gpu():
+        cautions.append(gpu)
+    return cautions

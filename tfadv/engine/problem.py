@@ -1,0 +1,106 @@
+"""A model, data and a threat that belong together."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfadv import radio
+from tfadv.classifier.classifier import PROBE_SIZE, Classifier
+from tfadv.classifier.model import Model
+from tfadv.classifier.traced import TracedModel
+from tfadv.data.dataset import Dataset
+from tfadv.encoding import Encoding
+from tfadv.engine.budgets import Budgets
+from tfadv.engine.shard import Shard, split_into_shards
+from tfadv.errors import InputError
+from tfadv.result import Index, Labels
+from tfadv.threat.goal import Goal, goal_for
+from tfadv.threat.threat import Threat
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """What `prepare` returns. Nothing after it guesses anything about the data again.
+
+    Attributes:
+        classifier: The user's model.
+        model: The same, ready for these samples.
+        data: The data set, with the model's class numbers.
+        index: The numbers of the samples to attack.
+        encoding: How samples become the model's input.
+        threat: All the limits, without a budget.
+        budgets: The rising budgets, and their unit.
+        target: Each sample's class to reach, in a targeted run.
+        notes: What was decided or cleaned, one sentence each.
+        cautions: The like, where a caller who reads no notes must still be told.
+    """
+
+    classifier: Classifier
+    model: Model
+    data: Dataset
+    index: Index
+    encoding: Encoding
+    threat: Threat
+    budgets: Budgets
+    target: Labels | None
+    notes: tuple[str, ...]
+    cautions: tuple[str, ...]
+
+    @property
+    def goal(self) -> Goal:
+        return goal_for(self.target)
+
+    @property
+    def traced(self) -> TracedModel:
+        """The model, for what needs its TensorFlow graph."""
+        if not isinstance(self.model, TracedModel):
+            raise InputError("Expected a TensorFlow model.")
+        return self.model
+
+    def shard_indices(self, most: int | None = None) -> list[Index]:
+        return split_into_shards(self.index, self.data.x.shape[1:], most)
+
+    def shard(self, index: Index) -> Shard:
+        """Read some samples, with all that an attack needs to know about them."""
+        data = self.data
+        x = data.x[index]
+        check_finite(self.encoding, x, index, data.source)
+        noise_power = None
+        if data.kind == "radio" and data.snr is not None:
+            noise_power = radio.noise_power(x, data.snr[index], data.samples_per_symbol)
+        return Shard(
+            index=index,
+            x=x,
+            y=None if data.y is None else data.y[index],
+            target=None if self.target is None else self.target[index],
+            budgets=self.budgets.for_samples(index, x, noise_power, self.threat.norm),
+            threat=self.threat.select(index, data.x.shape),
+            noise_power=noise_power,
+        )
+
+    def __reduce__(self) -> tuple[Callable[..., "Problem"], tuple[dict[str, Any]]]:
+        """Another process gets a few samples to trace the model on, and then whole shards."""
+        index = self.index[:PROBE_SIZE]
+        fields = vars(self) | {
+            "data": self.data.take(index),
+            "index": np.arange(len(index)),
+            "threat": self.threat.select(index, self.data.x.shape),
+            "target": None if self.target is None else self.target[index],
+        }
+        del fields["model"]
+        return _traced_again, (fields,)
+
+
+def _traced_again(fields: dict[str, Any]) -> Problem:
+    encoding = fields["encoding"]
+    model = fields["classifier"].traced(encoding, encoding.encode(fields["data"].x))
+    return Problem(model=model, **fields)
+
+
+def check_finite(encoding: Encoding, x: np.ndarray, index: Index, source: str) -> None:
+    if x.dtype.kind in "fc" and not np.isfinite(x).all():
+        bad = ~np.isfinite(encoding.values(x)).reshape(len(x), -1).all(axis=1)
+        if bad.any():
+            raise InputError(f"Sample {index[bad.argmax()]} of {source} holds NaN or infinity.")

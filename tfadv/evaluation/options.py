@@ -1,0 +1,135 @@
+"""The options that `tfadv.evaluate` and the command share. It imports no TensorFlow."""
+
+import dataclasses
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from cyclopts import Parameter, Token
+
+from tfadv.errors import InputError
+from tfadv.storage.schema import Kind, Norm
+
+ThreatFlag = Parameter(group="Threat")
+DataFlag = Parameter(group="Data")
+ScaleFlag = Parameter(group="Scale")
+ScriptFlag = Parameter(group="Scripts and CI")
+
+
+def _as_typed(_: type, tokens: Sequence[Token]) -> str:
+    return tokens[0].value
+
+
+# Python may give these as objects; the command has only their text.
+_Text = Parameter(converter=_as_typed, n_tokens=1, accepts_keys=False)
+BoundsFlag = Annotated[tuple[float, float] | None, ThreatFlag, Parameter(allow_leading_hyphen=True)]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """What to evaluate, and how. From Python, one value may stand for a list of one.
+
+    Attributes:
+        norm: The default is linf, or l2 where the attack or the unit needs it.
+        eps: A budget such as 0.03 or 8/255; repeat it for several. For a table, in the model's
+            scaled units, or if it has none in standard deviations of each column. The default is a
+            sweep that suits the data.
+        psr: A budget for each radio frame, in dB over its own power.
+        pnr: A budget for each radio frame, in dB over its noise.
+        bounds: The lowest and the highest value that the data can have.
+        rules: A TOML file of a table's rules, or moore, iscx-tor or iscx-vpn.
+        freeze: A table's column that may not change.
+        integer: A table's column that changes by whole numbers only.
+        target: The class to reach, by name or number.
+        kind: What the samples are. By default the file's format tells, or else their shape.
+        label: A table's class column, or "" if it has none.
+        labels: Use the data's labels, or judge against the model's own predictions.
+        benign: A detector's benign class. Reports how many other samples are taken for it.
+        rows: A file of the numbers of the samples to use, from 0.
+        only: A class to keep, by name or number.
+        snr: The lowest and the highest SNR to keep, in dB.
+        limit: Use this many samples, drawn so that each class has its share.
+        image_size: The height and width to read images at.
+        batch_size: Samples in each batch. The default suits the model and the machine.
+        workers: Start a local Dask cluster of this many workers, at most one for each GPU.
+        scheduler: The address of your own Dask scheduler.
+        shard_rows: Samples in each shard, the unit of resuming and of a worker's work.
+        min_robust_accuracy: Exit with 3 below this fraction, or if the result may mislead. It
+            needs one budget and real labels.
+        seed: Fixes the choice of samples and the attacks' random draws.
+        out: The run folder; a stopped run in it carries on. The command's default is a new one
+            under runs/, and from Python nothing is written.
+        overwrite: Replace the run that is in that folder.
+    """
+
+    norm: Annotated[Norm | None, ThreatFlag] = None
+    eps: Annotated[Sequence[str | float], ThreatFlag] = ()
+    psr: Annotated[Sequence[float], ThreatFlag] = ()
+    pnr: Annotated[Sequence[float], ThreatFlag] = ()
+    bounds: BoundsFlag = None
+    rules: Annotated[Any, ThreatFlag, _Text] = None
+    freeze: Annotated[Sequence[str], ThreatFlag] = ()
+    integer: Annotated[Sequence[str], ThreatFlag] = ()
+    target: Annotated[str | int | None, ThreatFlag] = None
+    kind: Annotated[Kind | None, DataFlag] = None
+    label: Annotated[str | None, DataFlag] = None
+    labels: Annotated[bool, DataFlag, Parameter(negative="--no-labels")] = True
+    benign: Annotated[str | int | None, DataFlag] = None
+    rows: Annotated[Any, DataFlag, _Text] = None
+    only: Annotated[Sequence[str | int], DataFlag] = ()
+    snr: Annotated[tuple[float, float] | None, DataFlag] = None
+    limit: Annotated[int | None, DataFlag] = None
+    image_size: Annotated[tuple[int, int] | None, DataFlag] = None
+    batch_size: Annotated[int | None, ScaleFlag] = None
+    workers: Annotated[int | None, ScaleFlag] = None
+    scheduler: Annotated[str | None, ScaleFlag] = None
+    shard_rows: Annotated[int | None, ScaleFlag] = None
+    min_robust_accuracy: Annotated[float | None, ScriptFlag] = None
+    seed: int = 0
+    out: Path | None = None
+    overwrite: bool = False
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        """From Python's keywords, checked against each other."""
+        hints = typing.get_type_hints(cls)
+        lists = {name for name in given if typing.get_origin(hints.get(name)) is Sequence}
+        tidied: dict[str, Any] = {name: several(given[name]) for name in lists}
+        if given.get("out") is not None:
+            tidied["out"] = Path(given["out"])
+        options = cls(**(given | tidied))
+        options._check()
+        return options
+
+    @property
+    def budgets(self) -> dict[str, Sequence[str | float]]:
+        """The budgets that are given, by their unit."""
+        given = {"eps": self.eps, "psr": self.psr, "pnr": self.pnr}
+        return {unit: levels for unit, levels in given.items() if levels}
+
+    def _check(self) -> None:
+        if len(self.budgets) > 1:
+            raise InputError(f"Give budgets in one unit, not as {' and '.join(self.budgets)}.")
+        if any(map(np.ndim, self.eps)):
+            raise InputError("Expected each budget as one number; give each feature's as `scale`.")
+        for name, count in (("workers", self.workers), ("shard_rows", self.shard_rows)):
+            if count is not None and count < 1:
+                raise InputError(f"Expected {name} to be at least 1, received {count}.")
+        if self.workers and self.scheduler:
+            raise InputError("Give --workers for a new local cluster or --scheduler, not both.")
+        if (least := self.min_robust_accuracy) is None:
+            return
+        if not 0 <= least <= 1:
+            raise InputError(f"Expected a least robust accuracy from 0 to 1, received {least:g}.")
+        if sum(map(len, self.budgets.values())) != 1:
+            raise InputError("A gate needs exactly one budget, as --eps, --psr or --pnr.")
+        if self.target is not None:
+            raise InputError("A gate cannot have a target, which would leave other errors untried.")
+
+
+def several(value: Any) -> list[Any]:
+    """A list, from one value or from several."""
+    is_several = isinstance(value, list | tuple | range) or np.ndim(value) > 0
+    return list(value) if is_several else [] if value is None else [value]

@@ -1,0 +1,180 @@
+"""The contents of a run's `results.json`. A key that an earlier release lacks is `NotRequired`."""
+
+import math
+from typing import Any, Literal, NotRequired, TypedDict, TypeVar
+
+import msgspec
+import numpy as np
+
+from tfadv.errors import InputError
+from tfadv.result import Unit
+
+T = TypeVar("T")
+
+FORMAT = 1
+
+Json = dict[str, Any]
+Norm = Literal["linf", "l2", "l0"]
+Kind = Literal["array", "image", "radio", "table"]
+Interval = list[float]
+Rate = float | None  # None where there is nothing to count.
+
+
+class Group(TypedDict):
+    """The samples of one class or one SNR."""
+
+    rows: int
+    clean_accuracy: float
+    robust_accuracy: float
+
+
+class Curve(TypedDict):
+    """Robust accuracy at every budget."""
+
+    eps: list[float]
+    robust_accuracy: list[float]
+    median_distance: float | None
+
+
+class Transfer(TypedDict):
+    """Another model's verdict on the examples."""
+
+    target: str
+    clean_accuracy: float
+    robust_accuracy: float
+    success_rate: Rate
+    success_rate_interval: Interval
+
+
+class Evasion(TypedDict):
+    """The share of the other classes' samples that a detector takes for benign."""
+
+    rows: int
+    clean: Rate
+    attacked: Rate
+
+
+class Scores(TypedDict):
+    """The accuracy that one attack, or several together, leave at one budget."""
+
+    attack: str
+    eps: float
+    robust_accuracy: float
+    robust_accuracy_interval: Interval
+    by_class: dict[str, Group]
+    by_snr: NotRequired[dict[str, Group]]
+    curve: NotRequired[Curve | None]
+
+
+class Entry(Scores):
+    """One attack at one budget."""
+
+    norm: Norm
+    balanced_robust_accuracy: float
+    success_rate: Rate
+    median_distance: float | None
+    masked_rows: int
+    seconds: float
+    seconds_per_row: float
+    settings: Json
+    examples: str | None
+    found_by: NotRequired[dict[str, int]]
+    radio: NotRequired[dict[str, float | None]]
+    taken_for_benign: NotRequired[Evasion]
+    transfer: NotRequired[list[Transfer]]
+
+
+class ColumnBudget(TypedDict):
+    """How far each budget lets a column rise from its median, in its own units."""
+
+    name: str
+    median: float | None
+    change: list[float | None]
+
+
+class Gate(TypedDict):
+    min_robust_accuracy: float
+    robust_accuracy: float
+    passed: bool
+
+
+class Shown(TypedDict):
+    """The examples in `shown.npz`."""
+
+    attack: str
+    eps: float
+    rows: list[int]
+    y: list[int]
+    prediction: list[int]
+    columns: list[str] | None
+    files: list[str] | None
+    credits: list[str]
+
+
+class Origin(TypedDict):
+    """Where a model or a data set came from."""
+
+    source: str | None
+    sha256: str
+
+
+class Run(TypedDict):
+    """A whole run. `docs/runs.md` describes each key."""
+
+    format: int
+    rows: int
+    labelled: bool
+    kind: NotRequired[Kind]
+    clean_accuracy: float
+    clean_accuracy_interval: Interval
+    balanced_clean_accuracy: float
+    unit: Unit
+    attacks: list[Entry]
+    worst_case: list[Scores]
+    classes: list[str] | None
+    columns: list[ColumnBudget] | None
+    notes: list[str]
+    warnings: list[str]
+    fallbacks: NotRequired[list[str]]
+    device: NotRequired[str]
+    model: Origin
+    data: Origin
+    seed: int
+    settings: Json
+    command: NotRequired[list[str] | None]
+    versions: dict[str, str]
+    gate: NotRequired[Gate]
+    shown: NotRequired[Shown | None]
+    files: NotRequired[list[str]]
+
+
+def read_run(stored: Json, source: object) -> Run:
+    """A run of any release, in today's form."""
+    run = checked({"worst_case": [], **stored}, Run, source)
+    if not run["attacks"]:
+        raise InputError(f"The results in {source} are damaged: they hold no attack.")
+    # Before 0.4.0, all that a run kept of the worst case was each budget's strongest attack.
+    run["worst_case"] = run["worst_case"] or [
+        min((e for e in run["attacks"] if e["eps"] == eps), key=lambda e: e["robust_accuracy"])
+        for eps in sorted({entry["eps"] for entry in run["attacks"]})
+    ]
+    return run
+
+
+def checked(stored: Json, schema: type[T], source: object) -> T:
+    """`stored`, if it has the form of `schema`."""
+    try:
+        return msgspec.convert(stored, schema)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{source} is damaged or not tfadv's: {error}.") from None
+
+
+def plain(value: object) -> Any:
+    """`value` in JSON's own types. NaN and infinity become None."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
