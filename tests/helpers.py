@@ -1,8 +1,12 @@
-"""Small models with fixed random weights."""
+"""Small models with fixed random weights, and the checks that every attack must pass."""
+
+import dataclasses
 
 import keras
 import numpy as np
 from keras import layers
+
+import tfadv
 
 SHAPE = (16, 2)
 
@@ -42,3 +46,38 @@ def shaken(model, seed=0):
             values = rng.normal(0, 0.5, weight.shape)
             weight.assign(abs(values) + 0.3 if "variance" in weight.name else values)
     return model
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """An attack under one norm, and the share of a small model's samples that it must break."""
+
+    attack: tfadv.attacks.Method
+    norm: str = "linf"
+    least: float = 0.9
+
+    def __str__(self):
+        return f"{self.attack.name}-{self.norm}"
+
+    @property
+    def eps(self):
+        return {"linf": 0.5, "l2": 2.5, "l0": 8}[self.norm]
+
+    @property
+    def uses_gradients(self):
+        return self.attack.name not in ("noise", "square")
+
+    def run(self, model, x, y=None, threat=None, **options):
+        threat = tfadv.Threat(**{"norm": self.norm, "eps": self.eps, **(threat or {})})
+        return tfadv.run(model, x, y, attack=self.attack, threat=threat, **options)
+
+
+def check(case, result, model, x, least=None):
+    """The verdicts are the model's own, the examples are in the budget, and enough succeed."""
+    assert result.adversarial.shape == x.shape and result.adversarial.dtype == x.dtype
+    np.testing.assert_array_equal(result.prediction, predict(model, result.adversarial))
+    np.testing.assert_array_equal(result.success, result.prediction != result.y)
+    distance = norms(result.adversarial.astype(float) - x, case.norm)
+    np.testing.assert_allclose(result.distance, distance, rtol=1e-12)
+    assert distance.max() <= case.eps
+    assert result.success_rate >= (case.least if least is None else least) > 0

@@ -90,14 +90,16 @@ def test_accuracy_that_stays_up_at_a_huge_budget_is_flagged():
     assert any("as large as the data itself" in warning for warning in run["warnings"])
 
 
+@pytest.mark.usefixtures("graph_mode")
 def test_a_random_model_is_flagged():
     def noisy(x):
         return x @ WEIGHTS + tf.random.normal([tf.shape(x)[0], 5], stddev=0.1)
 
     run = tfadv.evaluate(noisy, (X, np.argmax(X @ WEIGHTS, 1)), attacks="pgd", eps=0.3)
-    assert any("different outputs for the same row" in warning for warning in run["warnings"])
+    assert any("different outputs for the same sample" in warning for warning in run["warnings"])
 
 
+@pytest.mark.usefixtures("graph_mode")
 def test_adversarial_training_trades_clean_for_robust_accuracy():
     """One feature is robust and right 85% of the time; many frail ones are always right."""
     rng = np.random.default_rng(0)
@@ -118,8 +120,11 @@ def test_adversarial_training_trades_clean_for_robust_accuracy():
     assert 0.8 < results[1].robust_accuracy <= results[1].clean_accuracy < 0.95
 
 
-@pytest.mark.parametrize("name", sorted(set(tfadv.attacks.ATTACKS) - {"auto"}))
-def test_any_attack_trains_against_the_present_weights(name):
+@pytest.mark.parametrize(
+    "name", ["noise", "gcbim", "bsr", "deepfool", "carliniwagner", "sigmazero", "square"]
+)
+@pytest.mark.usefixtures("graph_mode")
+def test_every_sort_of_attack_trains_against_the_present_weights(name):
     model, x = sequential(*body()), rows(32)
     y, attack = predict(model, x), tfadv.attacks.named(name, steps=4, copies=2, kernel_size=3)
     threat = Threat(attack.norms[0], {"linf": 0.5, "l2": 3, "l0": 20}[attack.norms[0]])

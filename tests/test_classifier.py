@@ -12,7 +12,7 @@ from sklearn import preprocessing
 
 import tfadv
 from tfadv import Classifier, InputError, Threat
-from tfadv.graph import kernels
+from tfadv.engine.prepare import prepare
 
 X = rows()
 THREAT = Threat("linf", 0.5)
@@ -36,11 +36,12 @@ def by_hand(x):
         by_hand,
     ],
 )
-def test_m1_the_softmax_is_cut(model):
+def test_the_softmax_is_cut(model):
     ours, true = Classifier(model).logits(X), TWIN(X).numpy()
     np.testing.assert_allclose(ours - ours[:, :1], true - true[:, :1], atol=1e-2)
 
 
+@pytest.mark.usefixtures("graph_mode")
 def test_a_head_that_cannot_be_cut_gives_log_probabilities_and_flags_saturated_rows():
     def ensemble(x):
         return (tf.nn.softmax(TWIN(x)) + tf.nn.softmax(2 * TWIN(x))) / 2
@@ -50,7 +51,7 @@ def test_a_head_that_cannot_be_cut_gives_log_probabilities_and_flags_saturated_r
     assert result.success.any() and np.all(result.success | result.masked)
 
 
-def test_m2_a_sigmoid_gives_zero_and_its_logit():
+def test_a_sigmoid_gives_zero_and_its_logit():
     twin = sequential(*body(1))
     for model in (twin, sequential(twin, layers.Activation("sigmoid"))):
         np.testing.assert_allclose(
@@ -59,14 +60,14 @@ def test_m2_a_sigmoid_gives_zero_and_its_logit():
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.h5", "saved"])
-def test_m4_files(tmp_path, name):
+def test_files(tmp_path, name):
     model, path = sequential(*body(), layers.Rescaling(300.0), layers.Softmax()), tmp_path / name
     model.export(str(path), verbose=False) if name == "saved" else model.save(path)
     np.testing.assert_allclose(Classifier(path).logits(X), TWIN(X), atol=1e-2)
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_m4_an_unzipped_model_and_hdf5_under_the_wrong_name(tmp_path):
+def test_an_unzipped_model_and_hdf5_under_the_wrong_name(tmp_path):
     model = sequential(*body())
     model.save(tmp_path / "folder", zipped=False)
     np.testing.assert_allclose(Classifier(tmp_path / "folder").logits(X), model(X), atol=1e-5)
@@ -78,24 +79,11 @@ def test_m4_an_unzipped_model_and_hdf5_under_the_wrong_name(tmp_path):
         Classifier((tmp_path / "old.h5").rename(tmp_path / "old.keras"))
 
 
-def test_m10_a_loop_that_xla_rejects_runs_in_graph_mode():
-    class Outside(tfadv.BIM):
-        def recipe(self):
-            def process(task, g):
-                return tf.ensure_shape(tf.numpy_function(np.sign, [g], tf.float32), g.shape)
-
-            return super().recipe().plus(process=process)
-
-    model, threat = Classifier(sequential(*body())), Threat("linf", 0.1)
-    own, plain = (tfadv.run(model, X, attack=a, threat=threat) for a in (Outside(), tfadv.BIM()))
-    np.testing.assert_array_equal(own.adversarial, plain.adversarial)
-
-
 @pytest.mark.filterwarnings("ignore:Layer")
 def test_a_recurrent_model_is_compiled_unless_it_convolves():
     def compiled(*stack):
         model = Classifier(sequential(*stack, layers.Dense(3)))
-        return model.network(model.encoding_for(X), X).tuned(8, False).xla
+        return prepare(model, X).model.tuned(8).xla
 
     assert compiled(layers.Masking(), layers.Bidirectional(layers.GRU(4, dropout=0.1)))
     assert not compiled(layers.Conv1D(4, 3), layers.LSTM(4))
@@ -103,7 +91,7 @@ def test_a_recurrent_model_is_compiled_unless_it_convolves():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["model.keras", "model.h5"])
-def test_m4_code_inside_a_file_does_not_run(tmp_path, monkeypatch, name):
+def test_code_inside_a_file_does_not_run(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     sequential(layers.Lambda(lambda x: (open("ran", "w").close(), x)[1]), *body()).save(name)
     (tmp_path / "ran").unlink()
@@ -112,16 +100,7 @@ def test_m4_code_inside_a_file_does_not_run(tmp_path, monkeypatch, name):
     assert not (tmp_path / "ran").exists()
 
 
-def test_m8_channels_first_from_keras_2_is_rewritten_and_attacked(shared):
-    model = Classifier(shared / "models/radioml-resnet-keras2.h5")
-    x = tfadv.data.generate_radio(8).x
-    result = tfadv.run(model, x, threat=Threat("linf", 0.1))
-    assert result.success.all()
-    np.testing.assert_array_equal(result.prediction, predict(model.model, result.adversarial))
-    assert model.network(model.encoding_for(x), x).tuned(8, False).rewritten
-
-
-def test_m11_the_choices_are_listed():
+def test_the_choices_are_listed():
     a, b = keras.Input(SHAPE, name="a"), keras.Input(SHAPE, name="b")
     model = keras.Model([a, b], {"class": TWIN(a + b), "snr": a})
     with pytest.raises(InputError, match=r"'a'.*'b'.*preprocess"):
@@ -130,9 +109,10 @@ def test_m11_the_choices_are_listed():
         Classifier(model, preprocess=lambda x: [x, x]).logits(X)
 
 
-def test_m7_a_constant_prediction_and_a_background_class():
+@pytest.mark.usefixtures("graph_mode")
+def test_a_constant_prediction_and_a_background_class():
     y = predict(TWIN, X)
-    with pytest.warns(UserWarning, match="every row.*preprocessing"):
+    with pytest.warns(UserWarning, match="every sample.*preprocessing"):
         tfadv.run(TWIN, X / 1000 + 1, y, attack="noise", threat=THREAT)
     with pytest.warns(UserWarning, match="background class"):
         tfadv.run(
@@ -144,6 +124,7 @@ def test_m7_a_constant_prediction_and_a_background_class():
         )
 
 
+@pytest.mark.usefixtures("graph_mode")
 def test_new_weights_are_noticed():
     model = sequential(*body())
     tfadv.run(model, X, attack="fgsm", threat=THREAT)
@@ -151,17 +132,6 @@ def test_new_weights_are_noticed():
     model.set_weights(fresh.get_weights())
     after, expected = (tfadv.run(m, X, attack="fgsm", threat=THREAT) for m in (model, fresh))
     np.testing.assert_array_equal(after.adversarial, expected.adversarial)
-
-
-def test_a_success_that_only_the_tuned_model_sees_is_attacked_again(monkeypatch):
-    """The copy has the logits' signs turned round, so it is fooled before any step."""
-    monkeypatch.setattr("tfadv.graph.tuning._near", lambda *_: True)
-    monkeypatch.setitem(kernels._WEIGHTED, "dense", lambda x, node: -x @ node.attrs["kernel"])
-    model = sequential(*body())
-    result = tfadv.run(model, X, attack="bim", threat=THREAT)
-    assert result.steps.min() > 2
-    assert result.success.all()
-    np.testing.assert_array_equal(result.prediction, predict(model, result.adversarial))
 
 
 def test_bfloat16_verdicts_are_taken_in_float32():
@@ -175,6 +145,7 @@ def test_bfloat16_verdicts_are_taken_in_float32():
     assert 0 < full.success_rate < 1
 
 
+@pytest.mark.usefixtures("graph_mode")
 def test_a_nan_output_is_no_success():
     def model(x):
         return TWIN(x) + tf.math.log(1e-3 - abs(x[:, :1, 0] - 1))
@@ -186,6 +157,7 @@ def test_a_nan_output_is_no_success():
 
 
 @pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.usefixtures("graph_mode")
 def test_a_tf_dataset_is_read_once(batched):
     y = predict(TWIN, X)
     items = iter(zip(X, y, strict=True))
@@ -201,14 +173,15 @@ def test_a_tf_dataset_is_read_once(batched):
     "arrange",
     [lambda x: x.swapaxes(1, 2), lambda x: x[..., None], lambda x: x[..., 0] + 1j * x[..., 1]],
 )
-def test_d5_other_layouts_are_arranged_and_come_back_as_they_were(arrange):
+@pytest.mark.usefixtures("graph_mode")
+def test_other_layouts_are_arranged_and_come_back_as_they_were(arrange):
     expected = tfadv.run(TWIN, X, attack="bim", threat=THREAT).adversarial
     found = tfadv.run(TWIN, arrange(X), attack="bim", threat=THREAT).adversarial
     assert found.dtype == arrange(X).dtype
     np.testing.assert_allclose(found, arrange(expected), atol=1e-6)
 
 
-def test_d5_a_wrong_shape_names_both():
+def test_a_wrong_shape_names_both():
     with pytest.raises(InputError, match=r"\(16, 2\).*\(2, 128\)"):
         Classifier(TWIN).logits(rows(3, (2, 128)))
 

@@ -8,11 +8,14 @@ import sys
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import body, predict, rows, sequential
 from keras import layers
 from scipy import stats
 
 import tfadv
+
+pytestmark = pytest.mark.usefixtures("graph_mode", "blank_figures")
 
 
 @pytest.fixture
@@ -33,23 +36,28 @@ def results(folder):
 
 def check_with_plain_keras(model, folder, inputs=lambda x: x):
     """Reload each saved file of examples, and get the run's figures from the model alone."""
+    model = tf.function(model, autograph=False)
     for entry in results(folder)["attacks"]:
         with np.load(f"{folder}/{entry['examples']}") as saved:
-            verdict = model.predict(inputs(saved["x"]), 256, verbose=0).argmax(axis=1)
+            verdict = predict(model, np.float32(inputs(saved["x"])))
             np.testing.assert_array_equal(verdict, saved["prediction"])
             assert np.mean(verdict == saved["y"]) == entry["robust_accuracy"]
 
 
-def test_the_demo_is_quiet_and_writes_a_run(tmp_path):
-    done = subprocess.run(
-        [sys.executable, "-m", "tfadv", "demo"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0 and "generated" in done.stdout
-    assert all(line.startswith("Attacking") for line in done.stderr.splitlines())
+def test_the_demo_writes_a_run(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    frames = tfadv.data.generate_radio(16)
+    monkeypatch.setattr(tfadv.data, "generate_radio", lambda *_, **__: frames)
+    code, out, _ = command("demo")
+    assert code == 0 and "generated" in out
     found = results(tmp_path / "runs/demo")
     assert found["clean_accuracy"] > 0.8 and found["attacks"][-1]["robust_accuracy"] < 0.05
-    assert all((tmp_path / "runs/demo" / name).stat().st_size for name in found["files"])
-    assert "accuracy.png" in found["files"] and tfadv.models.RADIO_CNN.stat().st_size < 2e6
+    assert all((tmp_path / "runs/demo" / name).exists() for name in found["files"])
+    assert (
+        found["device"] in out
+        and "accuracy.png" in found["files"]
+        and tfadv.models.RADIO_CNN.stat().st_size < 2e6
+    )
 
 
 def test_help_results_and_figures_need_no_tensorflow():
@@ -57,7 +65,7 @@ def test_help_results_and_figures_need_no_tensorflow():
     done = subprocess.run(
         [sys.executable, "-c", code + "sys.exit('tensorflow' in sys.modules)"], capture_output=True
     )
-    assert done.returncode == 0 and b"evaluate" in done.stdout
+    assert done.returncode == 0 and b"evaluate" in out
 
 
 def test_a_run_with_no_options(files, command):
@@ -76,7 +84,7 @@ def test_a_run_with_no_options(files, command):
 
 def test_shards_do_not_change_the_answer(files, monkeypatch):
     whole = tfadv.evaluate("model.keras", "data.npz", eps=[0.05, 0.1], out="whole")
-    monkeypatch.setattr("tfadv.api.run._SHARD_VALUES", 1)
+    monkeypatch.setattr("tfadv.engine.shard._SHARD_VALUES", 1)
     parts = tfadv.evaluate("model.keras", "data.npz", eps=[0.05, 0.1], out="parts")
     assert whole["data"] == parts["data"]
     for entry in whole["attacks"]:
@@ -84,14 +92,14 @@ def test_shards_do_not_change_the_answer(files, monkeypatch):
         np.testing.assert_allclose(a, b, atol=1e-6)
 
 
-def test_the_models_hash_follows_its_weights_alone():
+def test_the_models_hash_follows_its_weights_alone(files):
     def recorded(model):
         return tfadv.evaluate(model, frames, attacks="noise", eps=0)["model"]["sha256"]
 
-    frames, path = tfadv.data.generate_radio(2), tfadv.models.RADIO_CNN
+    frames, path = rows(2), "model.keras"
     again = tfadv.Classifier(path)
     assert recorded(path) == recorded(again)
-    again.model.weights[-1].assign_add(np.ones(24))
+    again.model.weights[-1].assign_add(np.ones(4))
     assert recorded(path) != recorded(again)
 
 
@@ -143,22 +151,20 @@ def test_an_earlier_run_is_replaced_only_when_asked(files, command, tmp_path):
         ("absent.keras data.npz", "no model at absent.keras"),
         ("cut.keras data.npz", "cut.keras is empty, cut short"),
         ("model.keras cut.npz", "cut.npz is cut short"),
-        ("model.keras nan.npz", "Row 59 of nan.npz holds NaN"),
-        ("model.keras short.npz", "short.npz has 60 rows but 59 labels"),
+        ("model.keras nan.npz", "Sample 59 of nan.npz holds NaN"),
+        ("model.keras short.npz", "short.npz has 60 samples but 59 labels"),
         ("model.keras wide.npz", "(16, 2), but the data's are (9,)"),
         ("model.keras data.npz --attack best", "attack among"),
         ("model.keras data.npz --eps big", "such as 0.03"),
         ("model.keras data.npz --eps 80", "wider than the data's whole range"),
         ("model.keras data.npz --norm l7", "--norm"),
         ("model.keras data.npz --only z", "'z'"),
-        ("model.keras data.npz --limit 0", "at least 1 row"),
+        ("model.keras data.npz --limit 0", "at least 1 sample"),
         ("model.keras data.npz --attack carliniwagner --norm linf", "works under l2"),
         ("model.keras data.npz --preprocess mine.py:blunt --attack fgsm --eps 0.01", "masked"),
     ],
 )
-def test_d8_bad_input_gets_one_line_and_leaves_nothing(
-    files, command, tmp_path, arguments, message
-):
+def test_bad_input_gets_one_line_and_leaves_nothing(files, command, tmp_path, arguments, message):
     _, x, y = files
     for name in ("model.keras", "data.npz"):
         (tmp_path / name).with_stem("cut").write_bytes((tmp_path / name).read_bytes()[:500])
@@ -183,7 +189,7 @@ def test_real_flows_with_a_plain_keras_model(shared, tmp_path, command):
     model.save(tmp_path / "vpn.keras")
     options = (
         "--limit",
-        2000,
+        400,
         "--freeze",
         "duration",
         "--benign",
@@ -207,20 +213,22 @@ def test_real_flows_with_a_plain_keras_model(shared, tmp_path, command):
 
 
 def test_the_resnet_of_the_real_set_and_real_recordings(shared, tmp_path, command):
-    path, frames = shared / "models/radioml-resnet-keras2.h5", tfadv.data.generate_radio(16)
+    path, frames = shared / "models/radioml-resnet-keras2.h5", tfadv.data.generate_radio(4)
     np.savez(tmp_path / "frames.npz", x=frames.x, y=frames.y)
-    options = "--attack", "pgd", "--eps", 0.01, "--out", tmp_path / "run"
+    options = "--attack", "pgd", "--eps", 0.1, "--out", tmp_path / "run"
     assert command("evaluate", path, tmp_path / "frames.npz", *options)[0] == 0
+    found = results(tmp_path / "run")  # It is channels_first, and from Keras 2.
+    assert found["attacks"][0]["success_rate"] == 1 and not found["fallbacks"]
     with pytest.warns(UserWarning):
         check_with_plain_keras(keras.models.load_model(path, compile=False), tmp_path / "run")
     code, out, _ = command(
-        "evaluate", tfadv.models.RADIO_CNN, shared / "radio", *options, "--overwrite"
+        "evaluate", tfadv.models.RADIO_CNN, shared / "radio", *options, "--overwrite", "--limit", 8
     )
     assert code == 0 and "no class 'ref_tone'" in out
     assert set(results(tmp_path / "run")["attacks"][0]["by_class"]) == {"BPSK", "QPSK"}
 
 
-def test_d3_a6_a_saved_flow_model_needs_nothing_more(tmp_path):
+def test_a_saved_flow_model_needs_nothing_more(tmp_path):
     rng = np.random.default_rng(0)
     x = np.c_[rng.integers(0, 40, 300), rng.lognormal(5, 3, 300), rng.integers(0, 3, 300)]
     x[::10, 1] = np.nan

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from helpers import body, predict, rows, sequential
 
+pytestmark = pytest.mark.usefixtures("graph_mode", "blank_figures")
+
 ROOT = Path(__file__).parents[1]
 PAGES = {
     page.name: page.read_text(encoding="utf-8")

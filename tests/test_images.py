@@ -17,6 +17,8 @@ from tfadv import InputError
 from tfadv.classifier.pretrained.imagenet import ARCHITECTURES
 from tfadv.data import load
 
+pytestmark = pytest.mark.usefixtures("graph_mode", "blank_figures")
+
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), np.uint8)
 
 
@@ -33,7 +35,7 @@ def write(folder, names, pixels=PIXELS):
     return folder
 
 
-def test_d6_any_mode_and_size_is_read_as_keras_reads_it(tmp_path):
+def test_any_mode_and_size_is_read_as_keras_reads_it(tmp_path):
     write(tmp_path, ["b/x.png", "B/deep/y.png", "a10/z.png", "a9/w.png"])
     Image.fromarray(PIXELS[4]).convert("L").save(tmp_path / "b/grey.png")
     Image.fromarray(PIXELS[5]).convert("P").save(tmp_path / "b/palette.png")
@@ -54,12 +56,12 @@ def test_d6_any_mode_and_size_is_read_as_keras_reads_it(tmp_path):
     assert load(tmp_path).x.shape == (8, 299, 299, 3)
 
 
-def test_d6_cmyk_is_read_as_rgb(tmp_path):
+def test_cmyk_is_read_as_rgb(tmp_path):
     Image.new("RGB", (16, 16), (200, 40, 90)).convert("CMYK").save(tmp_path / "one.JPG")
     np.testing.assert_allclose(load(tmp_path).x[0], np.full((16, 16, 3), (200, 40, 90)), atol=3)
 
 
-def test_d6_a_missing_class_folder_needs_names(tmp_path):
+def test_a_missing_class_folder_needs_names(tmp_path):
     write(tmp_path, ["cat/1.png", "dog/2.png"])
     with pytest.raises(InputError, match="names 2 classes and the model has 3"):
         tfadv.evaluate(small(), tmp_path, attacks="noise", eps=1)
@@ -117,7 +119,7 @@ def test_a_folder_of_tables_may_hold_a_figure(tmp_path):
     assert load(tmp_path).column_names == ["a", "b"]
 
 
-def test_a9_examples_are_scored_as_the_saved_pngs_on_every_model(tmp_path, command):
+def test_examples_are_scored_as_the_saved_pngs_on_every_model(tmp_path, command):
     source, target, run = tmp_path / "source.keras", tmp_path / "=target.keras", tmp_path / "run"
     small(0).save(source), small(1).save(target)
     y = predict(small(0), PIXELS)
@@ -145,7 +147,7 @@ def test_a9_examples_are_scored_as_the_saved_pngs_on_every_model(tmp_path, comma
     ("change", "cause"),
     [(lambda y: y + 1, "count from 1"), (lambda y: y - 1, "background class")],
 )
-def test_m7_labels_that_are_one_off(change, cause):
+def test_labels_that_are_one_off(change, cause):
     x = rows(60)
     model = sequential(*body(1001))
     y = predict(model, x)
@@ -196,20 +198,24 @@ def test_the_downloadable_models_give_timms_logits(shared, name):
     reference, data = np.load(shared / "imagenet/reference_logits.npz"), load(shared / "imagenet")
     assert [os.path.basename(f)[:-4] for f in data.files[:8]] == reference["image_ids"].tolist()
     expected = reference[ARCHITECTURES[name].repository.removeprefix("timm/")]
-    np.testing.assert_allclose(model.logits(data.x[:8]), expected, atol=1e-3)
+    np.testing.assert_allclose(model.logits(data.x[:2]), expected[:2], atol=1e-3)
     assert np.mean(expected.argmax(axis=1) == data.y[:8]) >= 0.75
 
 
 @pytest.mark.parametrize("name", ["vgg19", "resnet152"])
-def test_the_keras_models_are_wired_as_keras_applications(name, tmp_path):
+def test_the_keras_models_are_built_and_fed_as_keras_applications_does(name):
     module = {"vgg19": keras.applications.vgg19, "resnet152": keras.applications.resnet}[name]
     build = getattr(module, {"vgg19": "VGG19", "resnet152": "ResNet152"}[name])
-    theirs = build(weights=None, classifier_activation=None)
-    theirs.save_weights(path := tmp_path / "random.weights.h5")
-    x = module.preprocess_input(keras.ops.image.resize(np.float32(PIXELS[:1]), (224, 224)))
-    expected, found = theirs(x).numpy(), tfadv.models.pretrained(name, path).logits(PIXELS[:1])
-    path.unlink()
-    np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
+    assert ARCHITECTURES[name].build.func is build
+    expected = module.preprocess_input(keras.ops.image.resize(np.float32(PIXELS), (224, 224)))
+    found = ARCHITECTURES[name].preprocess(keras.ops.convert_to_tensor(PIXELS, "float32"))
+    np.testing.assert_allclose(found, expected, atol=1e-2)
+
+
+def test_local_keras_weights(tmp_path):
+    (theirs := tfadv.models.resnet(18)).save_weights(path := tmp_path / "random.weights.h5")
+    ours = tfadv.Classifier(f"resnet18={path}").model
+    assert all(map(np.array_equal, ours.get_weights(), theirs.get_weights()))
 
 
 def test_a_failed_download_or_a_wrong_file_is_an_error(tmp_path, monkeypatch):

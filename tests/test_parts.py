@@ -12,8 +12,7 @@ from helpers import body, rows, sequential
 import tfadv
 from tfadv.attacks import Task, parts, perlin, transforms
 from tfadv.ops import random, spatial
-from tfadv.threat.constraints import RegionArrays
-from tfadv.threat.region import Region
+from tfadv.threat.region import Region, RegionArrays
 
 SHAPES = [(40, 33, 3), (3, 40, 33), (64, 2), (2, 64), (50,)]
 
@@ -22,7 +21,7 @@ def task_for(x, bounds=None):
     low, high = (None, None) if bounds is None else (bounds[0] - x, bounds[1] - x)
     limits = RegionArrays(tf.constant(x), tf.ones(len(x)), None, low, high)
     keys = tf.constant(np.arange(len(x)) + 7, tf.uint64)
-    return Task(Region("linf", limits, None), None, False, keys, None, False, None, None)
+    return Task(Region("linf", limits, None), None, None, keys, None, False, None, None)
 
 
 def pixels(shape, count=12):

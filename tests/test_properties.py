@@ -3,6 +3,8 @@
 import csv
 import io
 import pickle
+import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +17,7 @@ from hypothesis.extra import numpy as hnp
 from tfadv import InputError, Rules, Threat
 from tfadv.data import Dataset, load, select
 from tfadv.encoding import ArrayEncoding
-from tfadv.threat.constraints import RegionArrays
-from tfadv.threat.region import Region
+from tfadv.threat.region import Region, RegionArrays
 
 TABLES = hnp.arrays(
     np.int64, st.tuples(st.integers(3, 6), st.integers(2, 4)), elements=st.integers(-(10**8), 10**8)
@@ -37,6 +38,7 @@ FILES = {
     "rules.toml": b'frozen = ["a"]\nrelations = ["a <= 2 * b"]\n[ranges]\nb = [0, inf]\n',
     "rows.txt": b"# Rows\n0, 2\n3\n",
 }
+SLIPS = AssertionError, AttributeError, LookupError, NameError, TypeError
 READERS = {
     "rules.toml": lambda path: Rules.load(path).over(["a", "b"]).book.names,
     "rows.txt": lambda path: select(Dataset(x=np.ones((5, 1))), path),
@@ -62,7 +64,10 @@ def test_a_damaged_file_is_read_or_refused_in_one_line(folder, name, place, lost
     try:
         assert len(READERS.get(name, load)(folder / name))
     except InputError as error:
-        assert "\n" not in str(error)
+        assert "\n" not in str(error) and name in str(error)
+        # Only a library's refusal may lie behind it, and never a slip in tfadv's own lines.
+        if isinstance(cause := error.__cause__, SLIPS):
+            assert "tfadv" not in Path(traceback.extract_tb(cause.__traceback__)[-1].filename).parts
 
 
 @settings(max_examples=150)

@@ -10,6 +10,8 @@ from keras import layers
 import tfadv
 from tfadv import Classifier, Threat, radio
 
+pytestmark = pytest.mark.usefixtures("graph_mode")
+
 
 def reference_map(trunk, head, x, label):
     """Grad-CAM as its paper gives it, from a model in two halves."""
@@ -55,7 +57,7 @@ TRUNKS = {
 
 @pytest.mark.parametrize("name", TRUNKS)
 @pytest.mark.parametrize("layer", [None, "last"])
-def test_m9_grad_cam_of_nested_models_is_the_papers(name, layer):
+def test_grad_cam_of_nested_models_is_the_papers(name, layer):
     keras.utils.set_random_seed(0)
     trunk = shaken(TRUNKS[name]())
     head = sequential(
@@ -70,7 +72,7 @@ def test_m9_grad_cam_of_nested_models_is_the_papers(name, layer):
     )
 
 
-def test_m9_an_all_zero_map_still_gives_a_mask():
+def test_an_all_zero_map_still_gives_a_mask():
     conv = layers.Conv1D(1, 1, activation="softplus", kernel_initializer="ones")
     dense = layers.Dense(2, kernel_initializer=keras.initializers.Constant([[1.0, -1.0]]))
     model, x = sequential(conv, layers.GlobalAveragePooling1D(), dense), rows()
@@ -103,7 +105,7 @@ def test_grad_cam_says_what_it_needs():
 
 
 def test_a_model_of_the_real_set_recognises_generated_frames(shared):
-    frames = tfadv.data.generate_radio(1920, snr_db=30, seed=42)
+    frames = tfadv.data.generate_radio(480, snr_db=30, seed=42)
     digital = frames.take(np.flatnonzero((frames.y < 17) | (frames.y > 21)))
     predicted = Classifier(shared / "models/radioml-resnet-keras2.h5").predict(digital.x)
     assert len(np.unique(digital.y)) == 19 and np.mean(predicted == digital.y) >= 0.7
@@ -130,7 +132,7 @@ def test_survival_under_a_detector_that_ignores_phase():
 
     model, x = Classifier(loud), rows(40, (512, 2))
     result = tfadv.run(model, x, attack="fgsm", threat=Threat("l2", 6.0))
-    kept = radio.survival(result, model.predict, noise=np.full(40, 0.01))
+    kept = radio.survival(result, lambda x: model.predict(x) != result.y, noise=np.full(40, 0.01))
     assert result.success.all() and kept["phase"].all() and kept["noise"].all()
     assert 0.1 < kept["unsynchronised"].mean() < 0.6
     assert np.all((radio.ssim(result) > 0.8) & (radio.ssim(result) < 1))

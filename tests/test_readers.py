@@ -30,7 +30,7 @@ def radioml(tmp_path):
     return path
 
 
-def test_d4_radioml_2018_is_read_lazily_and_sampled_across_classes(radioml):
+def test_radioml_2018_is_read_lazily_and_sampled_across_classes(radioml):
     data = load(radioml)
     assert not isinstance(data.x, np.ndarray) and data.classes[:4] == (
         "OOK",
@@ -55,7 +55,7 @@ def test_generated_frames_come_back_from_the_2018_layout(tmp_path):
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 5])
-def test_d4_radioml_2016(tmp_path, protocol):
+def test_radioml_2016(tmp_path, protocol):
     groups = {
         (name, snr): np.full((3, 2, 128), snr, np.float32)
         for name in (b"QPSK", b"8PSK")
@@ -70,7 +70,7 @@ def test_d4_radioml_2016(tmp_path, protocol):
     np.testing.assert_array_equal(data.x[:, 0, 0], data.snr)
 
 
-def test_d4_a_pickle_may_build_arrays_and_nothing_else(tmp_path):
+def test_a_pickle_may_build_arrays_and_nothing_else(tmp_path):
     class Makes:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
@@ -103,14 +103,14 @@ def recording(folder, kind, annotations, count=640):
 
 
 @pytest.mark.parametrize("kind", ["cf32_le", "ci16_le"])
-def test_d5_sigmf_with_overlapping_annotations(tmp_path, kind):
+def test_sigmf_with_overlapping_annotations(tmp_path, kind):
     data = load(recording(tmp_path, kind, [(0, 640, "tone"), (100, 300, "bpsk")]), frame=128)
     assert [data.classes[label] for label in data.y] == ["tone", "bpsk", "bpsk"]
     np.testing.assert_allclose(data.x[:][:, 0] * 2**15, [[512, -512], [100, -100], [228, -228]])
     assert data.notes[0].endswith(": 4.")
 
 
-def test_d5_sigmf_without_annotations_and_cut_short(tmp_path):
+def test_sigmf_without_annotations_and_cut_short(tmp_path):
     data = load(recording(tmp_path, "cf32_le", []), frame=128)
     assert data.y is None and data.x.shape == (5, 128, 2)
     with pytest.raises(InputError, match=r"a\.sigmf-meta is cut short"):
@@ -182,7 +182,7 @@ def test_an_idx_header_that_claims_terabytes(tmp_path):
         read_idx(tmp_path / "a")
 
 
-def test_d8_cut_or_empty_files_are_named(tmp_path, radioml):
+def test_cut_or_empty_files_are_named(tmp_path, radioml):
     np.savez(tmp_path / "a.npz", x=np.ones((9, 9)), y=np.ones(9))
     (tmp_path / "a.pkl").write_bytes(pickle.dumps({("BPSK", 0): np.ones((9, 2, 128))}))
     (tmp_path / "a.arff").write_text(

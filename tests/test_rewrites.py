@@ -8,13 +8,13 @@ from helpers import rows, sequential, shaken
 from keras import layers
 
 import tfadv
+from tfadv.engine.prepare import prepare
 from tfadv.graph import program
 from tfadv.graph.tuning import with_gradient
 
 
 def rewritten(model, x):
-    classifier = tfadv.Classifier(model)
-    return classifier.network(classifier.encoding_for(x), x)
+    return prepare(model, x).model
 
 
 def residual():
@@ -102,17 +102,17 @@ def test_logits_and_gradients_are_the_keras_models(name):
     shape = model.input_shape[1:]
     tuned = rewritten(model, rows(8, shape)).tuned(8, False)
     assert tuned.rewritten
-    tf.function(with_gradient(tuned.function))(rows(8, shape))  # Only a graph is optimised.
+    tf.function(with_gradient(tuned.logits))(rows(8, shape))  # Only a graph is optimised.
     x = tf.constant(np.rint(rows(8, shape, seed=3)))  # Other rows than the check's, with ties.
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(x)
-        ours, theirs = tuned.function(x), model(x)
+        ours, theirs = tuned.logits(x), model(x)
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
     np.testing.assert_allclose(tape.gradient(ours, x), tape.gradient(theirs, x), atol=1e-4)
 
 
 def test_the_radio_cnn_is_left_with_three_operations_a_block():
-    _, root = rewritten(tfadv.models.RADIO_CNN, tfadv.data.generate_radio(8).x).programs(8)
+    _, root = rewritten(tfadv.models.RADIO_CNN, tfadv.data.generate_radio(8).x).tuned_copy(8)
     operations = [node.op for node in program.nodes(root) if node.op != "reshape"]
     assert operations == ["input", *["conv", "pool", "Relu"] * 7, *["dense", "Selu"] * 2, "dense"]
 
@@ -136,7 +136,7 @@ def test_a_residual_sum_never_shares_a_fused_kernel_between_threads():
     for _ in range(20):
         x = layers.ReLU()(x + layers.Conv2D(16, 1, kernel_initializer="random_normal")(x))
     model = keras.Model(images, layers.Dense(3)(layers.Flatten()(x)))
-    pixels = np.random.default_rng(0).normal(size=(512, 20, 20, 16)).astype(np.float32)
+    pixels = np.random.default_rng(0).normal(size=(256, 20, 20, 16)).astype(np.float32)
     threat = tfadv.Threat("linf", 0.002)
     result = tfadv.run(model, pixels, threat=threat, batch_size=1)
     assert 0 < result.success_rate < 1

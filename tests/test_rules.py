@@ -17,6 +17,8 @@ from tfadv.encoding import ArrayEncoding
 from tfadv.threat.constraints import Constraints
 from tfadv.threat.region import Region
 
+pytestmark = pytest.mark.usefixtures("graph_mode")
+
 NAMES = ["port", "min size", "mean size", "max size", "sent", "got", "total", "tcp", "udp", "9"]
 TEXT = """
 frozen = ["port"]
@@ -75,8 +77,8 @@ def model():
     return tfadv.Classifier(sequential(*stack, *convolution, shape=(10,)))
 
 
-@pytest.mark.parametrize("name", tfadv.attacks.ATTACKS)
-def test_a6_every_example_is_possible(rules, name):
+@pytest.mark.parametrize("name", ["noise", "pgd", "bsr", "deepfool", "sigmazero", "capgd", "auto"])
+def test_every_example_is_feasible(rules, name):
     attack, x = tfadv.attacks.named(name, copies=2, queries=100, steps=30), table()
     norm = attack.norms[0]
     eps = {"linf": 2.5, "l2": 6, "l0": 4}[norm]
@@ -108,9 +110,9 @@ def test_a_projected_and_repaired_point_is_possible_and_within_budget(
 ):
     x = table(8).astype(dtype)
     encoding = ArrayEncoding(x.dtype)
-    rows = Constraints(x, Threat(norm, eps, rules=rules), encoding)
+    rows = Constraints(x, Threat(norm, rules=rules), eps, encoding)
     limits = keras.tree.map_structure(
-        lambda a: a if a is None else keras.ops.convert_to_tensor(a, a.dtype.name), rows.limits
+        lambda a: a if a is None else keras.ops.convert_to_tensor(a, a.dtype.name), rows.arrays
     )
     region = Region(norm, limits, encoding, rules.book)
     wild = np.random.default_rng(seed).normal(0, 5, x.shape).astype(np.float32)

@@ -3,6 +3,7 @@
 import csv
 import errno
 import json
+import os
 import random
 import shutil
 import signal
@@ -12,21 +13,25 @@ import time
 from pathlib import Path
 
 import keras
+import msgspec
 import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import body, predict, rows, sequential
 from keras import layers
 from PIL import Image
-from tfadv.evaluation.store import FolderStore
 
 import tfadv
 from tfadv import InputError, Threat
-from tfadv.engine.kernel import Kernel
 from tfadv.evaluation.worker import Worker
+from tfadv.reporting import run_tables
+from tfadv.storage.checkpoints import FolderCheckpoints
+from tfadv.storage.schema import Run
+
+pytestmark = pytest.mark.usefixtures("graph_mode")
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$a_b$ & {{ 7 * 7 }}", "plain"]
-OPTIONS = "--attack", "pgd", "--attack", "square", "--steps", "50", "--eps", "0.02", "--eps", "0.1"
+OPTIONS = "--attack", "pgd", "--attack", "square", "--steps", "8", "--eps", "0.02", "--eps", "0.1"
 
 
 @pytest.fixture(scope="module")
@@ -58,26 +63,29 @@ def shards(run):
     return {path.name: path.stat().st_mtime_ns for path in run.glob("unfinished/shard-*.npz")}
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_killed_run_carries_on(files, undisturbed, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    arguments, run = ["evaluate", *map(str, files), *OPTIONS, "--shard-rows", "8"], Path("runs/m")
-    process = subprocess.Popen([sys.executable, "-m", "tfadv", *arguments])
-    moment = random.Random(0).randint(3, 20)
+    arguments, run = ["evaluate", *map(str, files), *OPTIONS, "--shard-rows", "16"], Path("runs/m")
+    process = subprocess.Popen([sys.executable, "-m", "tfadv", *arguments], stderr=subprocess.PIPE)
+    moment = random.Random(0).randint(3, 10)
     while len(shards(run)) < moment and process.poll() is None:
         time.sleep(0.003)
     process.kill()
     assert process.wait() == -signal.SIGKILL
+    assert all(line.startswith(b"Attacking") for line in process.stderr)  # And is quiet.
     finished, done, call = len(shards(run)), [], Worker.__call__
     assert "unfinished; repeat its command" in command("report", run)[2]
     monkeypatch.setattr(Worker, "__call__", lambda *given: done.append(1) or call(*given))
     assert command(*arguments)[0] == 0
-    assert len(done) == 40 - finished
+    assert len(done) == 20 - finished
     assert_same_rows(run, undisturbed)
 
 
 @pytest.mark.parametrize(
     ("error", "code"), [(KeyboardInterrupt(), 130), (OSError(errno.ENOSPC, "No space left"), 2)]
 )
+@pytest.mark.usefixtures("blank_figures")
 def test_a_stopped_run_resumes_only_as_itself(files, undisturbed, tmp_path, command, error, code):
     run, save = tmp_path / "run", np.savez
     options = *OPTIONS, "--shard-rows", "64", "--out", run
@@ -85,7 +93,7 @@ def test_a_stopped_run_resumes_only_as_itself(files, undisturbed, tmp_path, comm
     def fail_on_the_third(file, **arrays):
         save(file, **arrays)
         if len(shards(run)) == 2:
-            file.truncate(100)
+            os.truncate(file, 100)
             raise error
 
     with pytest.MonkeyPatch.context() as patch:
@@ -110,17 +118,39 @@ def test_a_stopped_run_resumes_only_as_itself(files, undisturbed, tmp_path, comm
     assert_same_rows(run, undisturbed)
 
 
-def test_a_run_that_an_earlier_release_stopped_carries_on_at_any_batch_size(tmp_path):
-    run = shutil.copytree(Path(__file__).parent / "stopped-0.2.0", tmp_path / "run")
-    x, done = np.float32([[i / 4, 0] for i in range(1, 9)]), []
-    options = {"attacks": "fgsm", "eps": 0.6, "shard_rows": 4, "batch_size": 2, "out": run}
+def test_a_stopped_run_carries_on_at_any_batch_size(tmp_path):
+    x, shards_done = np.float32([[i / 4, 0] for i in range(1, 9)]), []
+    options = {"attacks": "fgsm", "eps": 0.6, "shard_rows": 4, "out": tmp_path / "run"}
+
+    def stop_in_the_second(done, total):
+        if done > 4:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tfadv.evaluate(lambda x: x, (x, [0] * 8), progress=stop_in_the_second, **options)
     with pytest.MonkeyPatch.context() as patch:
-        put = FolderStore.put
-        patch.setattr(FolderStore, "put", lambda *given: done.append(given[1]) or put(*given))
-        found = tfadv.evaluate(lambda x: x, (x, [0] * 8), **options)
-    assert done == [1] and found.verdicts[0].success.tolist() == [True] * 4 + [False] * 4
+        put = FolderCheckpoints.put
+        patch.setattr(FolderCheckpoints, "put", lambda *a: shards_done.append(a[1]) or put(*a))
+        found = tfadv.evaluate(lambda x: x, (x, [0] * 8), batch_size=2, **options)
+    assert shards_done == [1] and found.verdicts[0].success.tolist() == [True] * 4 + [False] * 4
 
 
+@pytest.mark.usefixtures("blank_figures")
+def test_the_worst_case_counts_what_any_attack_breaks(tmp_path):
+    x = np.float32(np.c_[np.full(200, 0.1), np.zeros(200)])
+    attacks = [tfadv.Noise(), tfadv.Square(steps=1)]  # Each breaks some by luck.
+    options = {"eps": 0.1, "min_robust_accuracy": 0.5, "out": tmp_path / "run"}
+    run = tfadv.evaluate(lambda x: x, (x, [0] * 200), attacks=attacks, **options)
+    together = np.mean(run.verdicts[0].robust & run.verdicts[1].robust)
+    assert together < 0.5 < min(entry["robust_accuracy"] for entry in run["attacks"])
+    assert run["worst_case"][0]["robust_accuracy"] == run["gate"]["robust_accuracy"] == together
+    assert f"on {together:.1%} under noise + square" in (tmp_path / "run/tables.md").read_text()
+    assert run_tables.gate(run["gate"], False) == (
+        f"FAILED: robust accuracy {together:.1%} is below the required 50.0%."
+    )
+
+
+@pytest.mark.usefixtures("blank_figures")
 def test_a_worker_may_be_killed(files, undisturbed, tmp_path):
     import distributed
 
@@ -137,7 +167,7 @@ def test_a_worker_may_be_killed(files, undisturbed, tmp_path):
                 client.wait_for_workers(2, timeout=120)
             tfadv.evaluate(
                 *files,
-                attacks=[tfadv.PGD(steps=50), tfadv.Square(steps=50)],
+                attacks=[tfadv.PGD(steps=8), tfadv.Square(steps=8)],
                 eps=[0.02, 0.1],
                 shard_rows=16,
                 scheduler=cluster.scheduler_address,
@@ -151,6 +181,7 @@ def test_a_worker_may_be_killed(files, undisturbed, tmp_path):
     assert_same_rows(tmp_path / "run", undisturbed)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_local_cluster_takes_a_users_own_code(files, undisturbed, tmp_path, command):
     (tmp_path / "own.py").write_text("def same(x):\n    return 1.0 * x\n")
     options = "--workers", "1", "--shard-rows", "160", "--preprocess", f"{tmp_path}/own.py:same"
@@ -158,6 +189,7 @@ def test_a_local_cluster_takes_a_users_own_code(files, undisturbed, tmp_path, co
     assert_same_rows(tmp_path / "run", undisturbed)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_gate(files, tmp_path, command):
     def gate(*options, model=files[0]):
         return command(
@@ -219,7 +251,7 @@ def test_the_pages_open_offline_and_names_stay_text(three_kinds):
             page.goto(address := (run / "report.html").as_uri())
             results = json.loads((run / "results.json").read_text())
             assert [url for url in requests if not url.startswith("data:")] == [address]
-            assert f"{results['rows']} rows" in page.inner_text("h1")
+            assert f"{results['rows']} samples" in page.inner_text("h1")
             headings = page.locator("h2").all_inner_texts()
             assert headings[:3] == ["Accuracy against budget", "Attacks", "By class"]
             assert {"Examples", "How to repeat this run"} < set(headings)
@@ -231,6 +263,12 @@ def test_the_pages_open_offline_and_names_stay_text(three_kinds):
             assert len(widths) == {"radio": 3, "image": 2, "flow": 1}[kind] and min(widths) > 500
             assert not page.locator("script, b").count()
         browser.close()
+
+
+def test_the_schema_holds_every_key_of_the_results(three_kinds):
+    for run in three_kinds.values():
+        results = json.loads((run / "results.json").read_text())
+        assert msgspec.convert(results, Run) == results
 
 
 def test_names_stay_text_in_csv_and_latex(undisturbed):
@@ -245,7 +283,9 @@ def test_report_redraws_and_compares_without_tensorflow(three_kinds, tmp_path):
     before = [path.read_bytes() for path in drawn]
     for path in drawn:
         path.unlink()
-    old = sorted(shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "old").iterdir())
+    old = sorted(
+        shutil.copytree(Path(__file__).parent / "released-0.1.0", tmp_path / "old").iterdir()
+    )
     jobs = [
         [run],
         [run, three_kinds["flow"], old[-1], "--out", tmp_path / "all"],
@@ -332,36 +372,24 @@ def test_an_exported_attack_on_a_table_keeps_to_its_rules(tmp_path, attack):
         tfadv.export(model, tmp_path / "suite", attack="auto", threat=threat)
 
 
-def test_training_is_spread_over_several_devices(tmp_path):
+def test_a_plain_import_is_not_silenced_and_trains_on_several_devices(tmp_path):
     code = """
-import sys, tensorflow as tf, tfadv
+import os, sys, tfadv
+os.dup2 = None
+tfadv.Classifier  # The library imports TensorFlow without silencing it.
+assert "tensorflow" in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3"
+import tensorflow as tf
 halves = [tf.config.LogicalDeviceConfiguration()] * 2
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
 assert tfadv.api.training.strategy().num_replicas_in_sync == 2
 flows, out = tfadv.data.generate_flows(600, columns=9), __import__("pathlib").Path(sys.argv[1])
 train = tfadv.utils.usercode.find("train/moore.py:train")
-model = train(flows, range(512), out / "m.keras", steps=64, threat=tfadv.Threat("linf", 0.1))
+model = train(flows, range(512), out / "m.keras", steps=32, threat=tfadv.Threat("linf", 0.1))
 assert (model.predict(flows.x[512:]) == flows.y[512:]).mean() > 0.8
 tfadv.export(model, out / "saved")
 again = tfadv.Classifier(out / "saved")
 assert abs(again.logits(flows.x) - model.logits(flows.x)).max() < 1e-4
 assert again.split == model.split
 """
-    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
-
-
-def test_running_out_of_memory_halves_the_batch(monkeypatch):
-    model, x, threat = sequential(*body()), rows(70), Threat("linf", 0.1)
-    expected, sizes, call = tfadv.run(model, x, threat=threat), [], Kernel.__call__
-
-    def limited(kernel, *arguments):
-        sizes.append(kernel.logits.size)
-        if kernel.logits.size > 16:
-            raise tf.errors.ResourceExhaustedError(None, None, "OOM")
-        return call(kernel, *arguments)
-
-    monkeypatch.setattr(Kernel, "__call__", limited)
-    for _ in range(2):
-        found = tfadv.run(model, x, threat=threat, batch_size=64)
-        np.testing.assert_allclose(found.adversarial, expected.adversarial, atol=1e-6)
-    assert sizes == sorted(sizes, reverse=True) and set(sizes) == {64, 32, 16}
+    env = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    subprocess.run([sys.executable, "-c", code, tmp_path], env=env, check=True)

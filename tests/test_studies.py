@@ -1,20 +1,27 @@
 """Each paper's scripts, end to end at a small size."""
 
+import dataclasses
 import json
 
 import keras
 import numpy as np
 import pytest
+from helpers import predict, sequential
+from keras import layers
 from PIL import Image
 
 import tfadv
-from tfadv.classifier.pretrained.imagenet import ARCHITECTURES
+
+pytestmark = pytest.mark.usefixtures("graph_mode")
+
+FOLDERS = "enhanced", "tim", "ditim", "pertom", "pertom-centred"
 
 
 def script(name):
     return tfadv.utils.usercode.find(f"{name}.py:main")
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_radio_from_a_file_to_the_papers_table(tmp_path, monkeypatch):
     data, model = tmp_path / "frames.h5", tmp_path / "cnn.keras"
     script("datasets/radioml")(data, rows=120, snr=(20, 30))
@@ -36,21 +43,33 @@ def test_radio_from_a_file_to_the_papers_table(tmp_path, monkeypatch):
         script("train/radio")(model, data=data)
     assert tfadv.evaluate(model, data, attacks="noise", eps=0.1)["rows"] == 36
 
-    script("evaluate/gc_bim")(tfadv.models.RADIO_CNN, data=data, out=tmp_path / "study", rows=24)
+    stack = layers.Conv1D(4, 3, activation="relu"), layers.MaxPool1D(2), layers.Flatten()
+    small = sequential(*stack, layers.Dense(24, "softmax"), shape=(1024, 2))
+    small.compile("adam", "sparse_categorical_crossentropy")
+    frames = tfadv.data.load(data)
+    small.fit(frames.x[:], frames.y, 120, epochs=30, verbose=0)
+    tfadv.models.save(small, tmp_path / "small.keras", classes=frames.classes)
+    script("evaluate/gc_bim")(tmp_path / "small.keras", data=data, out=tmp_path / "study", rows=24)
     found = json.loads((tmp_path / "study/results.json").read_text())
-    table = found["models"]["radio_cnn"]["table"]
+    table = found["models"]["small"]["table"]
     assert (
         table["BIM"]["changed_share"] > 0.8
         and table["GC-BIM, 11.4% of points"]["changed_share"] < 0.115
     )
-    assert {"trade-off.png", "radio_cnn-example.png", "radio_cnn-waveform.png"} < set(
-        found["files"]
-    )
+    assert {"trade-off.png", "small-example.png", "small-waveform.png"} < set(found["files"])
 
 
-def test_the_deception_study_on_a_generated_table(tmp_path, capsys):
+def test_the_deception_study_on_a_generated_table(tmp_path, capsys, monkeypatch):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Auto(tfadv.Auto):
+        steps: int = 20
+        queries: int = 50
+
+    monkeypatch.setitem(tfadv.attacks.ATTACKS, "auto", Auto)
+    flows = tfadv.data.generate_flows(1000, columns=9)
+    monkeypatch.setattr(tfadv.data, "generate_flows", lambda rows: flows)
     (tmp_path / "r.toml").write_text('frozen = ["feature1", "feature2", "feature3", "feature4"]')
-    options = {"steps": 300, "limit": 24, "benign": "WWW", "rules": tmp_path / "r.toml"}
+    options = {"steps": 160, "limit": 24, "benign": "WWW", "rules": tmp_path / "r.toml"}
     script("evaluate/deception")(out=tmp_path / "study", **options)
     assert "generated flows" in capsys.readouterr().out
     found = json.loads((tmp_path / "study/results.json").read_text())
@@ -63,26 +82,40 @@ def test_the_deception_study_on_a_generated_table(tmp_path, capsys):
     assert found["attacks"]["DeepFool"]["gfr"] == np.mean(model.predict(saved.x) != saved.y) >= 0.99
 
 
-def test_the_pe_rtom_study_on_the_papers_models_from_local_weights(tmp_path):
-    """The weights are random, with a bias that makes every model say class 7."""
-    given, pixels = [], np.random.default_rng(0).integers(0, 256, (299, 299, 3), np.uint8)
-    for name in ("vgg19", "resnet152", "inception_v4", "inception_resnet_v2"):
-        model = ARCHITECTURES[name].build()
-        model.layers[-1].bias.assign(1e3 * np.eye(1000)[7])
-        model.layers[-1].kernel.assign(1e-3 * model.layers[-1].kernel)
-        model.save_weights(path := tmp_path / f"{name}.weights.h5")
-        given.append(f"{name}={path}")
+def test_the_pe_rtom_study_reports_what_each_model_says_of_the_saved_images(tmp_path):
+    """Three small models that partly share their weights, so that only some examples transfer."""
+    rng, models = np.random.default_rng(0), {}
+    common = rng.normal(size=(300, 2))
+    for name in ("first", "second", "third"):
+        stack = layers.Rescaling(1 / 255, -0.5), layers.AveragePooling2D(29), layers.Flatten()
+        models[name] = sequential(*stack, layers.Dense(2), shape=(299, 299, 3))
+        models[name].set_weights([common + rng.normal(0, 0.7, common.shape), np.zeros(2)])
+        models[name].save(tmp_path / f"{name}.keras")
+    images = rng.integers(40, 216, (10, 10, 10, 3), np.uint8).repeat(30, 1).repeat(30, 2)[:, 1:, 1:]
+    y = predict(models["first"], np.float32(images))
     (folder := tmp_path / "{images}").mkdir()
-    for name in "ab":
-        Image.fromarray(pixels).save(folder / f"{name}.png")
-    (folder / "labels.csv").write_text("image,label,author\na,7,Noise\nb,8,Noise\n")
+    for number, pixels in enumerate(images):
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    lines = [f"{number}.png,{label},Noise" for number, label in enumerate(y)]
+    (folder / "labels.csv").write_text("\n".join(["image,label,author", *lines]))
 
-    script("evaluate/pe_rtom")(folder, model=given, steps=1, out=tmp_path / "study")
-    found = json.loads((tmp_path / "study/results.json").read_text())
-    assert found["rows"] == 1 and found["sheet"]["credits"] == ["Noise"]
-    assert {entry["source"] for entry in found["transfer"]} == {"resnet152", "inception_v4"}
-    assert len(found["transfer"]) == 2 * 5 * 4 and found["methods"]["TIM"]["largest_linf"] == 8
-    assert found["methods"]["PE&RTOM, budget around the enhanced image"]["largest_linf"] > 8
+    given = [str(tmp_path / f"{name}.keras") for name in models]
+    options = {"source": ["first"], "eps": 4, "steps": 2, "out": (study := tmp_path / "study")}
+    script("evaluate/pe_rtom")(folder, model=given, **options)
+    found = json.loads((study / "results.json").read_text())
+    agreed = np.flatnonzero(
+        np.all([predict(m, np.float32(images)) == y for m in models.values()], 0)
+    )
+    assert found["rows"] == len(agreed) < 10 and set(found["sheet"]["credits"]) == {"Noise"}
+    methods = dict(zip(found["methods"], FOLDERS, strict=True))
+    for entry in found["transfer"]:
+        saved = study / "examples/first" / methods[entry["method"]]
+        examples = np.float32([Image.open(saved / f"{number}.png") for number in agreed])
+        fooled = predict(models[entry["target"]], examples) != y[agreed]
+        assert entry["success_rate"] == fooled.mean()
+    assert (
+        len(found["transfer"]) == 5 * 3 and len({e["success_rate"] for e in found["transfer"]}) > 2
+    )
+    assert found["methods"]["TIM"]["largest_linf"] == 4
+    assert found["methods"]["PE&RTOM, budget around the enhanced image"]["largest_linf"] > 4
     assert {"perlin.png", "examples.pdf", "tables/transfer.tex"} < set(found["files"])
-    for path in tmp_path.glob("*.h5"):
-        path.unlink()

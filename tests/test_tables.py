@@ -42,7 +42,7 @@ AWKWARD_ARFF = """\ufeff% A comment
 """.replace("\n", "\r\n")
 
 
-def test_d1_arff_as_weka_reads_it(opened):
+def test_arff_as_weka_reads_it(opened):
     data = opened(AWKWARD_ARFF, "t.arff")
     assert data.columns == (
         Column("bytes sent"),
@@ -94,7 +94,7 @@ def test_real_tables_load_and_are_written_back_unchanged(shared, tmp_path, name,
     assert (again.columns, again.classes, again.header) == (data.columns, data.classes, data.header)
 
 
-def test_d2_a_flow_meters_csv(opened, tmp_path):
+def test_a_flow_meters_csv(opened, tmp_path):
     header = "Flow ID, Source IP, Bytes/s, Header Length, Flags, Header Length, Label\n"
     text = (
         "1,10.0.0.1,Infinity,20,0,21,BENIGN\n"
@@ -255,11 +255,11 @@ def test_the_papers_image():
 @pytest.mark.parametrize("scaling", ["log", "minmax", "standard", "none"])
 def test_scaling_is_undone(scaling):
     encoding = TableEncoding.fit(TABLE, scaling=scaling)
-    back = encoding.rows(encoding.unscale(encoding.encode(TABLE.x)), TABLE.x)
+    back = encoding.samples(encoding.unscale(encoding.encode(TABLE.x)), TABLE.x)
     np.testing.assert_allclose(back, TABLE.x, rtol=1e-7, atol=1e-7)
 
 
-def test_d3_columns_and_values_are_matched_by_name():
+def test_columns_and_values_are_matched_by_name():
     encoding = TableEncoding.fit(TABLE)
     other = Dataset(
         x=np.array([[0, 0, 9, 1, 1e9], [3, 1, 9, 0, NAN]]),

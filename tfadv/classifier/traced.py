@@ -67,8 +67,6 @@ class TracedModel:
         self.threshold = self._checked_threshold(threshold)
         self.batch_sizes = self._measured()
 
-        spec = tf.TensorSpec((None, *self.shape))
-        self._logits = tf.function(self.logits, [spec], autograph=False)
         self._cached_copy = functools.cache(self._copy_or_reason)
         self._cached_exact = functools.cache(self._exact)
         self._cached_tuned = functools.cache(self._tuned)
@@ -166,6 +164,10 @@ class TracedModel:
             return tuning.tuned_copy(self.logits, batch, checked)
         except Unsupported as reason:
             return str(reason)
+
+    @functools.cached_property
+    def _logits(self) -> Function:
+        return tuning.trace(self.logits, (None, *self.shape))
 
     @functools.cached_property
     def _has_gradients(self) -> bool:

@@ -61,11 +61,10 @@ def script(function: Callable[..., None]) -> NoReturn:
 
 
 def import_tensorflow_quietly() -> None:
-    """For a command's own process, without TensorFlow's messages unless the user set its level."""
-    if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    """For a command's own process, without TensorFlow's messages unless the user asks for them."""
+    if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         import_tensorflow(freeze=True)
         return
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     stderr = os.dup(2)  # Some lines are written from C++ before the level is read.
     try:
         with open(os.devnull, "w") as nowhere:

@@ -64,6 +64,8 @@ def _numbers(rows: ArrayLike | Path, total: int) -> Index:
     with explained(f"Cannot read row numbers from {source}"):
         is_mask = np.asarray(rows).dtype == bool
         numbers = np.asarray(rows, float).ravel()
+    if not len(numbers):
+        raise InputError(f"There is no row number in {source}.")
     if is_mask and len(numbers) == total:
         return np.flatnonzero(numbers)
     if (bad := (numbers < 0) | (numbers >= total) | (numbers != np.floor(numbers))).any():

@@ -97,7 +97,7 @@ def _samples(source: object, classifier: Classifier, options: Options) -> tuple[
 
     if options.rows is None and classifier.split is not None:
         seen = np.isin(index, classifier.split.training_rows(data))
-        if seen.all():
+        if len(index) and seen.all():
             raise InputError(
                 f"The model was trained on every sample of {data.source}; give other data, or name "
                 "the samples to score with --rows."
@@ -106,6 +106,8 @@ def _samples(source: object, classifier: Classifier, options: Options) -> tuple[
             notes.append(f"Samples skipped as the model was trained on them: {seen.sum():,}.")
         index = index[~seen]
 
+    if not len(index):
+        raise InputError(f"None of the chosen samples of {data.source} has a class of the model's.")
     index = select(
         matched,
         index,

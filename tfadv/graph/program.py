@@ -86,7 +86,7 @@ def _read(tensor: tf.Tensor, inputs: tuple[Any, ...]) -> Any:
     if op.op_def.is_stateful or any("func" in attr.type for attr in op.op_def.attr):
         raise Unsupported(f"it has control flow or state ({op.type})")
     if tensor.dtype in (tf.variant, tf.resource, tf.string):
-        raise Unsupported(f"it has the operation {op.type}")
+        raise Unsupported(f"it has control flow, state or text ({op.type})")
     if op.type == "Const":
         return tf.make_ndarray(op.get_attr("value"))
     if op.type in ("Identity", "IdentityN", "EnsureShape"):

@@ -11,7 +11,10 @@ def unpickle(file: IO[bytes]) -> object:
 
 
 def _plain_dtype(*arguments: Any) -> np.dtype:
-    dtype: np.dtype = np.dtype(*arguments)
+    try:
+        dtype: np.dtype = np.dtype(*arguments)
+    except TypeError as error:
+        raise pickle.UnpicklingError(error) from None
     if dtype.kind not in "fiucSU":
         raise pickle.UnpicklingError(f"it holds an array of {dtype}, and only numbers are allowed")
     return dtype
@@ -42,11 +45,16 @@ class _ArraysOnly(pickle._Unpickler):
 
     def load_build(self: Any) -> None:
         """NumPy crashes on a type whose state is damaged, so take only the byte order from it."""
-        state = self.stack.pop()
-        target = self.stack[-1]
+        target, state = [None, None, *self.stack][-2:]
+        del self.stack[-1:]
+        if not (isinstance(target, np.dtype | np.ndarray) and isinstance(state, tuple)):
+            raise pickle.UnpicklingError("it is damaged")
         if isinstance(target, np.dtype):
             own: Any = target.__reduce__()[2]
-            state = own[0], state[1], *own[2:]
-        target.__setstate__(state)
+            state = own[0], *state[1:2], *own[2:]
+        try:
+            target.__setstate__(state)  # type: ignore[union-attr]
+        except TypeError as error:
+            raise pickle.UnpicklingError(error) from None
 
     dispatch = pickle._Unpickler.dispatch | {pickle.BUILD[0]: load_build}
