@@ -65,7 +65,7 @@ def test_help_results_and_figures_need_no_tensorflow():
     done = subprocess.run(
         [sys.executable, "-c", code + "sys.exit('tensorflow' in sys.modules)"], capture_output=True
     )
-    assert done.returncode == 0 and b"evaluate" in out
+    assert done.returncode == 0 and b"evaluate" in done.stdout
 
 
 def test_a_run_with_no_options(files, command):

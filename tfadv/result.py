@@ -60,7 +60,7 @@ class Verdicts:
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{name}: {text}" for name, text in self._figures().items())
-        return f"<{type(self).__name__} of {figures}>"
+        return f"{type(self).__name__}({figures})"
 
     def _repr_html_(self) -> str:
         rows = [
