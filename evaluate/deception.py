@@ -161,9 +161,9 @@ def future_work(
 
 def impossible(result: tfadv.Result, rules: tfadv.Rules) -> list[float]:
     """The share of the successes that break a rule, and one other than whole numbers."""
-    fell = result[result.attacked & result.success]
+    broken = result[result.attacked & result.success]
     books = rules.book, dataclasses.replace(rules, integer=()).book
-    return [metrics.mean(~book.valid(fell.adversarial, fell.original)) for book in books]
+    return [metrics.mean(~book.valid(broken.adversarial, broken.original)) for book in books]
 
 
 def sheets(results: Results, model: Any, summary: dict[str, Any]) -> dict[str, Any]:

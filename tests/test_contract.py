@@ -44,11 +44,10 @@ FAINT, FLAT = 1e3, 1e6  # Far beyond any budget, so no attack moves a sample bet
 
 
 def small(x):
-    """A large first value shrinks a sample's logits, so that one trace serves all the tests."""
-    first = x[:, :1, 0]
-    is_usual = first < FAINT / 2
-    factor = tf.where(is_usual, 1.0, tf.where(first < FLAT / 2, 1e-20, 0.0))
-    return factor * NETWORK(tf.where(is_usual[..., None], x, x * (np.arange(16) > 0)[:, None]))
+    """One large value shrinks a sample's logits, so that one trace serves all the tests."""
+    largest = tf.reduce_max(x, axis=(1, 2))[:, None]
+    factor = tf.where(largest < FAINT / 2, 1.0, tf.where(largest < FLAT / 2, 1e-20, 0.0))
+    return factor * NETWORK(tf.where(x < FAINT / 2, x, 0.0))
 
 
 COMPILED, UNCOMPILED = Classifier(small), Classifier(small)
@@ -90,7 +89,7 @@ def test_tiny_gradients_take_full_steps_and_zero_ones_are_called_masked(case):
     def within_three(x):  # Under L0, a value would move over its sample's whole range.
         return {"bounds": (x - 3, x + 3)} if case.norm == "l0" else {}
 
-    distorts = getattr(case.attack, "distorts", False)  # Then the first value moves about.
+    distorts = getattr(case.attack, "distorts", False)  # Then the large value is smeared.
     x = X.copy()
     x[:, 0, 0] = FAINT
     faint = case.run(COMPILED, x, threat=within_three(x))

@@ -115,8 +115,7 @@ def test_a_dataframe_is_read_as_its_csv(tmp_path):
 
 def test_a_runs_own_examples_are_a_table_again(tmp_path):
     data, model = flows(), flow_model(True)
-    turned = dataclasses.replace(data, x=data.x[:, ::-1], columns=data.columns[::-1])
-    first = tfadv.evaluate(model, turned, attacks="noise", eps=0, out=tmp_path / "run")
+    first = tfadv.evaluate(model, turned(data), attacks="noise", eps=0, out=tmp_path / "run")
     saved = tmp_path / "run" / first["attacks"][0]["examples"]
     runs = [tfadv.evaluate(model, each, attacks="fgsm") for each in (data, saved, (data.x, data.y))]
     accuracies = [[entry["robust_accuracy"] for entry in run["attacks"]] for run in runs]
@@ -241,3 +240,77 @@ def test_a_kind_that_does_not_fit_is_refused():
         load(PIXELS, kind="audio")
     with pytest.raises(InputError, match="The model takes a table"):
         tfadv.evaluate(flow_model(True), flows(), kind="array")
+
+
+def turned(data):
+    """The same flows, with their columns, nominal values and classes in reverse order."""
+    x = np.c_[2 - data.x[:, 2], data.x[:, 1], data.x[:, 0]]
+    columns = Column("proto", tuple("uti")), *data.columns[1::-1]
+    return Dataset(x=x, y=1 - data.y, classes=data.classes[::-1], columns=columns)
+
+
+@pytest.mark.parametrize("with_data", [False, True])
+def test_transfer_matches_classes_and_columns_by_name(with_data):
+    model, data = flow_model(True), turned(flows())
+    result = tfadv.run(model, data, attack="fgsm", threat=Threat("linf", 0.1))
+    moved = tfadv.transfer(result, model, data if with_data else None)
+    np.testing.assert_array_equal(moved.prediction, result.prediction)
+    assert moved.clean_accuracy == result.clean_accuracy > 0.8
+
+
+def test_validation_data_is_read_as_the_training_data_is():
+    trainer = tfadv.AdversarialTraining(flow_model(True), threat=Threat("linf", 0.1), attack="fgsm")
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    trainer.compile(keras.optimizers.SGD(0.0), loss, jit_compile=False)
+    history = trainer.fit(flows(), validation_data=turned(flows()), verbose=0).history
+    assert history["val_loss"][0] == pytest.approx(
+        loss(flows().y, flow_model(True).logits(flows()))
+    )
+
+
+def test_a_true_or_false_column_may_come_as_numbers():
+    frame = pd.DataFrame({"size": [1.0, 2, 3], "syn": [True, False, True], "os": list("xyz")})
+    encoding = tfadv.TableEncoding.fit(load(frame, label=""))
+    model = Classifier(lambda x: x[:, :2], encoding=encoding)  # So "os" is no label.
+    np.testing.assert_array_equal(model.logits(frame.astype({"syn": int}))[:, 1], [1, 0, 1])
+    with pytest.raises(InputError, match="takes 'x', 'y', 'z' in 'os'"):
+        model.logits(frame.assign(os=[0, 1, 2]))
+
+
+def test_an_attack_that_leaves_the_threat_gains_nothing_by_it():
+    class Wild(tfadv.attacks.Attack):
+        def init(self, task):
+            return {"delta": task.zeros() + [-9.0, 9.0]}
+
+        def update(self, state, feedback, task):
+            return state, feedback.step >= 0
+
+    x = np.float32([[0.2, 0], [0.7, 0]])
+    result = tfadv.run(lambda x: x, x, attack=Wild(), threat=Threat("linf", 0.5, mask=[1, 0]))
+    np.testing.assert_allclose(result.adversarial, x - [0.5, 0], atol=1e-6)
+    assert result.success.tolist() == [True, False]
+
+
+def test_a_run_does_not_replace_its_own_input(tmp_path):
+    options = {"attacks": "fgsm", "eps": 0.1, "out": tmp_path / "run", "overwrite": True}
+    run = tfadv.evaluate(flow_model(True), flows(), **options)
+    with pytest.raises(InputError, match="would replace"):
+        tfadv.evaluate(flow_model(True), run.folder / run["attacks"][0]["examples"], **options)
+
+
+def test_slips_in_a_call_are_named():
+    model, threat, y = image_model(), Threat("linf", 8), np.arange(8) % 3
+    each = Threat("linf", [1, 0, 3])
+    for message, attempt in (
+        ("Expected a threat", lambda: tfadv.run(model, PIXELS, threat=8)),
+        ("a list of", lambda: tfadv.sweep(model, PIXELS, threat=threat, budgets=8)),
+        ("its `scale`", lambda: tfadv.sweep(model, PIXELS, threat=each, budgets=[8])),
+        ("got 'threat'", lambda: tfadv.evaluate(model, PIXELS, threat=threat)),
+        ("mean 8", lambda: tfadv.run(model, PIXELS, threat=Threat("linf", [8 / 255, 0, 0]))),
+        ("mean 127.5", lambda: tfadv.run(model, PIXELS, threat=Threat("l2", 0.5))),
+        ("Expected labels", lambda: trained_on(model, threat, PIXELS)),
+        ("count from 1", lambda: trained_on(model, threat, PIXELS, y + 1)),
+        ("one or the other", lambda: tfadv.export(model, "none", data=PIXELS, dtype="uint8")),
+    ):
+        with pytest.raises(InputError, match=message):
+            attempt()

@@ -131,13 +131,14 @@ def test_a_custom_gradient_is_kept():
 
 def test_a_residual_sum_never_shares_a_fused_kernel_between_threads():
     """TensorFlow's fused convolution and sum crashes, or swaps sums, when two threads run it."""
+    keras.utils.set_random_seed(0)
     images = keras.Input((20, 20, 16))
     x = layers.Conv2D(16, 3, 2, activation="relu")(images)
     for _ in range(20):
         x = layers.ReLU()(x + layers.Conv2D(16, 1, kernel_initializer="random_normal")(x))
     model = keras.Model(images, layers.Dense(3)(layers.Flatten()(x)))
     pixels = np.random.default_rng(0).normal(size=(256, 20, 20, 16)).astype(np.float32)
-    threat = tfadv.Threat("linf", 0.002)
+    threat = tfadv.Threat("linf", 0.02)
     result = tfadv.run(model, pixels, threat=threat, batch_size=1)
     assert 0 < result.success_rate < 1
     np.testing.assert_array_equal(result.prediction, np.argmax(model(result.adversarial), 1))

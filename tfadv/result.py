@@ -23,6 +23,15 @@ UNITS: dict[Unit, str] = {
 }
 
 
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A table's feature. A nominal one has `values`, and its cells hold indices into them."""
+
+    name: str
+    values: tuple[str, ...] | None = None
+    integer: bool = False
+
+
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class Verdicts:
     """The model's verdict on each sample's example.
@@ -179,6 +188,8 @@ class Result(Verdicts):
         original: The untouched samples.
         adversarial: An example for each sample, within the threat, of the samples' own type and
             shape. Where the attack failed, it is the last one tried.
+        classes: The name of each class number, where known.
+        columns: A table's features, in the order of `original`.
         unit: What the budget and `distance` are in; a key of `UNITS`.
         device: What the model ran on.
         notes: What was decided, cleaned or left out, one sentence each.
@@ -187,6 +198,8 @@ class Result(Verdicts):
 
     original: np.ndarray
     adversarial: np.ndarray
+    classes: tuple[str, ...] | None = None
+    columns: tuple[Column, ...] | None = None
     unit: Unit = "data"
     device: str = ""
     notes: tuple[str, ...] = ()

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 from numpy.typing import DTypeLike
 
@@ -41,7 +42,8 @@ def export(
     """Write a SavedModel to the new folder `out`. Its functions take any number of samples.
 
     A classifier has `logits(x)`, `probabilities(x)` and, if it has a convolution,
-    `grad_cam(x, label)`. An attack has `attack(x, y, seed)`, and gives what `run` gives.
+    `grad_cam(x, label)`. An attack has `attack(x, y, seed)`, and gives what `run` gives; `y` holds
+    the model's class numbers.
 
     Args:
         model: A `Classifier`, or anything that one can be made from.
@@ -60,6 +62,8 @@ def export(
     out = Path(out)
     if (attack is None) != (threat is None):
         raise InputError("Expected an attack and its budget together, or neither.")
+    if data is not None and (shape is not None or np.dtype(dtype) != np.float32):
+        raise InputError("The data settles the samples' shape and type; give one or the other.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists; choose a new folder.")
     classifier = as_classifier(model)

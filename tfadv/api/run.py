@@ -4,6 +4,7 @@ import dataclasses
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from tfadv import diagnosis
@@ -70,8 +71,8 @@ def sweep(
 
     A sample that is misclassified keeps its example at every larger budget.
     """
-    if not len(budgets):
-        raise InputError("Expected at least one budget.")
+    if isinstance(budgets, str) or not np.iterable(budgets) or not len(budgets):
+        raise InputError(f"Expected a list of at least one budget, received {budgets!r}.")
     problem = prepare(model, x if y is None else (x, y), threat, budgets=budgets, target=target)
     return _attack_all(Runner(problem, seed, batch_size), as_method(attack))
 
@@ -84,6 +85,8 @@ def _attack_all(runner: Runner, method: Method) -> list[Result]:
     results = [
         dataclasses.replace(
             Result.concatenate(parts),
+            classes=problem.data.classes,
+            columns=problem.data.columns,
             unit=problem.budgets.unit,
             device=device_name(),
             notes=problem.notes + problem.cautions,

@@ -4,23 +4,26 @@ import dataclasses
 import itertools
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfadv.attacks import PGD, Method, as_method
 from tfadv.classifier.classifier import Classifier, ModelLike
 from tfadv.classifier.stand_in import sample_shape
 from tfadv.classifier.traced import TracedModel
 from tfadv.data.dataset import Dataset, Shape
+from tfadv.data.labels import positions
 from tfadv.data.tables.dataframe import is_dataframe
 from tfadv.engine.function import AttackFunction, prepare_for_any_samples
 from tfadv.engine.problem import Problem
 from tfadv.errors import InputError
 from tfadv.result import Unit
-from tfadv.threat.threat import Threat
+from tfadv.threat.threat import Threat, checked_threat
 
 _BATCH_SIZE = 32
 
@@ -29,7 +32,8 @@ class AdversarialTraining(keras.Model):
     """Trains `model` on fresh examples against its present weights (Madry et al. 2018).
 
     Compile and fit this in the model's place, then save or attack the model itself. The attack
-    sees the model in inference mode. Validation uses the clean samples.
+    sees the model in inference mode. The training metrics are those of the examples, and the
+    validation metrics those of clean samples.
 
     Args:
         model: A Keras model, or a `Classifier` of one. `fit` then takes the samples as the
@@ -59,7 +63,7 @@ class AdversarialTraining(keras.Model):
         if not isinstance(self.classifier.model, keras.Layer):
             raise InputError(f"Expected a Keras model to train, received {self.classifier.model}.")
         self.model = self.classifier.model
-        self.threat = threat
+        self.threat = checked_threat(threat)
         self.attack = as_method(attack)
         self.seed = seed
         self._craft: AttackFunction | None = None
@@ -73,29 +77,48 @@ class AdversarialTraining(keras.Model):
         return self._prepared.problem.budgets.unit
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Keras's `fit`, which also takes a DataFrame or a `tfadv.data` data set.
+        """Keras's `fit`, which also takes a file, a DataFrame or a `tfadv.data` data set.
 
         The data settles its kind, bounds and unit as it does for `tfadv.run`; a stream, by its
-        first batch.
+        first batch. `validation_data` is matched to it by the names of its classes and columns.
         """
-        if isinstance(x, Dataset) or is_dataframe(x):
-            data = self._prepare(x if y is None else (x, y)).data
-            x = data.x[:]
-            y = data.y if y is None or np.asarray(y).dtype.kind in "USO" else y
-            if y is None:
-                raise InputError(f"Expected labels to train on, and {data.source} has none.")
+        if isinstance(x, Iterator):
+            first = next(x)
+            x = (batch for batch in itertools.chain([first], x))
+            self._prepare(_samples_of(first))
+        elif isinstance(x, keras.utils.PyDataset):
+            self._prepare(_samples_of(x[0]))
+        elif isinstance(x, tf.data.Dataset):
+            self._prepare(_samples_of(next(iter(x))))
         else:
-            if isinstance(x, Iterator):
-                first = next(x)
-                x = (batch for batch in itertools.chain([first], x))
-            elif isinstance(x, keras.utils.PyDataset):
-                first = x[0]
-            else:
-                first = next(iter(x)) if isinstance(x, tf.data.Dataset) else (x,)
-            samples = np.asarray(keras.utils.unpack_x_y_sample_weight(first)[0])
-            is_double = samples.dtype == np.float64  # Keras trains on those as float32.
-            self._prepare(samples.astype(np.float32) if is_double else samples)
+            data = self._prepare(self._labelled(x, y)).data
+            x, y = _for_keras(data, y)
+        if (validation := kwargs.get("validation_data")) is not None:
+            kwargs["validation_data"] = self._like_training(validation)
         return super().fit(x, y, *args, **kwargs)
+
+    def _labelled(self, x: object, y: ArrayLike | None) -> Dataset:
+        """The data, with the labels that are given apart. Keras's soft labels are rounded."""
+        x = x if _has_names(x) else _samples_of((x,))
+        if isinstance(x, str | Path):
+            x = self.classifier.load(x)
+        if y is not None and np.asarray(y).dtype.kind == "f":
+            y = np.asarray(y)
+            y = y.argmax(axis=1) if y.size > len(y) else np.rint(y)
+        return self.classifier.load(x if y is None else (x, y))
+
+    def _like_training(self, given: Any) -> object:
+        x, y, *weights = given if isinstance(given, tuple | list) else (given, None)
+        if not (_has_names(x) or _are_names(y)):
+            return given
+        training = self._prepared.problem.data
+        data = self._labelled(x, y)
+        if data.classes and training.classes:
+            positions(data.classes, training.classes, "validation_data")
+        data = data.labelled_as(training.classes)
+        if training.columns:
+            data = data.with_columns(training.columns)
+        return *_for_keras(data, y), *weights
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         problem = self._prepared.problem
@@ -143,6 +166,27 @@ class AdversarialTraining(keras.Model):
         self._craft = AttackFunction(kept, live.exact(_BATCH_SIZE), self.attack, judged=False)
         self.train_function = self.test_function = self.predict_function = None
         return problem
+
+
+def _has_names(x: object) -> bool:
+    return isinstance(x, Dataset | str | Path) or is_dataframe(x)
+
+
+def _are_names(y: ArrayLike | None) -> bool:
+    return y is not None and np.asarray(y).dtype.kind in "USO"
+
+
+def _samples_of(batch: object) -> np.ndarray:
+    """Keras trains on float64 as float32."""
+    samples = np.asarray(keras.utils.unpack_x_y_sample_weight(batch)[0])
+    return samples.astype(np.float32) if samples.dtype == np.float64 else samples
+
+
+def _for_keras(data: Dataset, y: ArrayLike | None) -> tuple[np.ndarray, ArrayLike]:
+    """Labels that came as numbers keep their form, which the loss expects."""
+    if data.y is None:
+        raise InputError(f"Expected labels to train on, and {data.source} has none.")
+    return data.x[:], data.y if y is None or _are_names(y) else y
 
 
 def strategy() -> tf.distribute.Strategy:

@@ -8,6 +8,7 @@ import numpy as np
 from tfadv.classifier.classifier import ModelLike
 from tfadv.data.dataset import Dataset
 from tfadv.data.labels import positions
+from tfadv.data.loading import load
 from tfadv.engine.prepare import prepare
 from tfadv.errors import InputError
 from tfadv.result import Labels, Result, Verdicts
@@ -16,16 +17,16 @@ from tfadv.threat.goal import goal_for
 V = TypeVar("V", bound=Verdicts)
 
 
-def transfer(result: Result, model: ModelLike, data: Dataset | None = None) -> Result:
+def transfer(result: Result, model: ModelLike, data: object = None) -> Result:
     """Another model's verdict on a result's examples.
 
     `success_rate` is then the share that transfers, among the samples that this model gets right.
+    Classes and a table's columns are matched to the target's by name, where both have names.
 
     Args:
         result: From `run` on the source model.
         model: The target: a `Classifier`, or anything that one can be made from.
-        data: The data set, with its classes in the source's order. With it, classes and a
-            table's columns are matched to the target's by name.
+        data: The data set that names them, if `run` was given bare arrays.
 
     >>> import tfadv
     >>> x = [[0.2, 0.0], [2.0, 0.0]]
@@ -33,9 +34,14 @@ def transfer(result: Result, model: ModelLike, data: Dataset | None = None) -> R
     >>> transfer(crafted, lambda x: 3 * x).success_rate
     0.5
     """
-    if data is None:
-        data = Dataset(x=result.original, y=result.y)
-    target = TransferTarget(model, data)
+    named = result if data is None else load(data)
+    samples = Dataset(
+        x=result.original,
+        y=result.y,
+        classes=result.classes or named.classes,
+        columns=result.columns or named.columns,
+    )
+    target = TransferTarget(model, samples)
     return judged(result, target.predict(result.original), target.predict(result.adversarial))
 
 

@@ -169,9 +169,11 @@ class Classifier:
         data = load(
             source, label=label, kind=kind, frame=frame, image_shape=image_shape, sample_shape=shape
         )
-        if self.encoding is not None and data.columns is None:
-            return as_table(data, self.encoding.columns)
-        return data
+        if self.encoding is None:
+            return data
+        if label is None and data.label in dict(self.encoding.cells):  # It is a feature.
+            return load(source, label="")
+        return data if data.columns else as_table(data, self.encoding.columns)
 
     def encoding_for(self, data: Dataset) -> Encoding:
         """How the data's samples become the model's input."""

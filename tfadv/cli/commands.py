@@ -169,7 +169,8 @@ def export(
         shape: Without --data, the shape of a sample, where the model does not state it.
         dtype: Without --data, the samples' type. The default is float32; a table is float64.
     """
-    classifier = tfadv.Classifier(model_options.open(model), bounds=bounds)
+    opened = model_options.open(model)
+    classifier = tfadv.Classifier(opened, bounds=bounds)
     method = threat = None
     if attack is not None:
         method = tfadv.attacks.named(attack, **_given(steps=steps))

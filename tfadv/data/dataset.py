@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tfadv.data.labels import check_range, class_numbers, find
+from tfadv.data.labels import check_range, class_numbers, find, positions
 from tfadv.errors import InputError
-from tfadv.result import Index, Labels
+from tfadv.result import Column, Index, Labels
 from tfadv.storage.schema import Kind
 
 Shape = Sequence[int | None]  # That of one sample. None is any size.
@@ -47,15 +47,6 @@ class LazySamples:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
-
-
-@dataclasses.dataclass(frozen=True)
-class Column:
-    """A table's feature. A nominal one has `values`, and its cells hold indices into them."""
-
-    name: str
-    values: tuple[str, ...] | None = None
-    integer: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -144,6 +135,19 @@ class Dataset:
             return dataclasses.replace(self, classes=classes or self.classes)
         check_range(self.y, len(self.classes), f"labels of {self.source}")
         return dataclasses.replace(self, y=find(self.classes, classes)[self.y], classes=classes)
+
+    def with_columns(self, columns: tuple[Column, ...]) -> "Dataset":
+        """The same table in another's order of columns and of values. Other values are missing."""
+        own = self.columns or columns
+        names = [column.name for column in own]
+        order = positions([column.name for column in columns], names, "the other table", "columns")
+        x = self.x[:][:, order]
+        for i, column in enumerate(columns):
+            if column.values and (values := own[order[i]].values):
+                codes = np.append(find(values, column.values), -1)
+                found = codes[np.nan_to_num(x[:, i], nan=-1).astype(int)]
+                x[:, i] = np.where(found < 0, np.nan, found)
+        return dataclasses.replace(self, x=x, columns=columns)
 
     def sample(self) -> np.ndarray:
         """Up to 256 evenly spaced samples, or 8 image files. Saved splits depend on which."""

@@ -10,7 +10,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfadv.data.dataset import Column, Dataset, Shape
-from tfadv.data.labels import find
+from tfadv.data.labels import find, folded
+from tfadv.data.loading import load
 from tfadv.encoding.base import Encoding
 from tfadv.errors import InputError, listed
 from tfadv.result import Which
@@ -52,7 +53,7 @@ class TableEncoding(Encoding):
     @classmethod
     def fit(
         cls,
-        data: Dataset,
+        data: object,
         rows: Which = slice(None),
         *,
         scaling: Scaling = "log",
@@ -63,6 +64,7 @@ class TableEncoding(Encoding):
         A nominal column becomes one-hot cells, or a single cell if it has two values. With
         `image`, the cells fill the smallest square grey image that holds them.
         """
+        data = load(data)
         if data.columns is None:
             raise InputError(f"Expected a table with named columns, received {data.source}.")
         table = data.x[rows]
@@ -121,6 +123,11 @@ class TableEncoding(Encoding):
                 continue
             if feature.column.values is None and columns[i].values is not None:
                 raise InputError(f"The model takes numbers in {names[i]!r}; {source} has text.")
+            if columns[i].values is None and _are_words(feature.column, data.x[:, i]):
+                raise InputError(
+                    f"The model takes {listed(feature.column.values or ())} in {names[i]!r}; "
+                    f"{source} has numbers."
+                )
             integer = feature.column.integer or columns[i].integer
             column = dataclasses.replace(columns[i], integer=integer)
             features[i] = dataclasses.replace(feature, column=column)
@@ -226,7 +233,13 @@ def _code(column: Column, value: str | None) -> float:
     try:  # A CSV does not say that a column of 0 and 1 is nominal.
         return float(value or "nan")
     except ValueError:
-        return math.nan
+        return {"false": 0.0, "true": 1.0}.get(folded(value or ""), math.nan)
+
+
+def _are_words(column: Column, cells: NDArray[np.float64]) -> bool:
+    """Whether the model knows a column by names that no number in `cells` can stand for."""
+    codes = [_code(Column(column.name), value) for value in column.values or ()]
+    return bool(codes and np.isnan(codes).all() and not np.isnan(cells).all())
 
 
 def _where(keep: NDArray[np.bool_], values: ArrayOrTensor) -> ArrayOrTensor:

@@ -147,14 +147,13 @@ def check_budget(eps: float, threat: Threat, *, grey_levels: bool) -> None:
     """
     if threat.norm == "l0" and 0 < eps < 1:
         raise InputError(f"An L0 budget counts values, so {eps:g} allows none.")
-    if threat.norm != "linf" or eps == math.inf:
-        return
-    if threat.bounds is not None:
+    if threat.norm == "linf" and threat.bounds is not None and eps < math.inf:
         check_span(eps, float(np.max(np.subtract(*threat.bounds[::-1], dtype=float))))
     if grey_levels and 0 < eps < 1:
+        likely = round(eps * 255, 0 if threat.norm == "linf" else 1)
         raise InputError(
             f"A budget of {eps:.3g} is under one step of this integer data, so nothing could "
-            f"change; did you mean {max(round(eps * 255), 1)}?"
+            f"change; did you mean {max(likely, 1):g}?"
         )
 
 

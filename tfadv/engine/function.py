@@ -18,7 +18,7 @@ from tfadv.engine.restarts import Outcome, search_with_restarts
 from tfadv.errors import InputError
 from tfadv.ops.batch import choose, map_batches
 from tfadv.threat.constraints import Constraints
-from tfadv.threat.threat import Threat
+from tfadv.threat.threat import Threat, checked_threat
 
 
 def prepare_for_any_samples(
@@ -30,6 +30,7 @@ def prepare_for_any_samples(
 ) -> Problem:
     """`prepare` for samples that come later, which `data` stands for. It may be None."""
     stand_in = data
+    threat = None if threat is None else checked_threat(threat)
     if data is None:
         stand_in = made_up_data(classifier, shape, dtype, threat.bounds if threat else None)
     problem = prepare(classifier, stand_in, threat, per_sample=False)

@@ -103,9 +103,9 @@ class Kernel:
             (progress,),
             maximum_iterations=most_steps,
         )
-        last = progress.state["delta"]
-        if attack.minimises:
-            last = task.region.project(last)
+        # A minimum-norm attack may end outside the budget, and a user's own attack anywhere.
+        last = task.region.project(progress.state["delta"])
+        progress = progress._replace(best=task.region.project(progress.best))
         return progress, self._fused(task.region.repair, task)(last)
 
     def _step(self, attack: Attack, task: Task, old: Progress) -> Progress:

@@ -17,7 +17,7 @@ from tfadv.engine.budgets import Budgets, check_budget, default_sweep, in_decibe
 from tfadv.engine.problem import Problem, check_finite
 from tfadv.errors import InputError, listed
 from tfadv.result import Index, Labels, Unit
-from tfadv.threat.threat import Threat
+from tfadv.threat.threat import Threat, checked_threat
 from tfadv.utils.hardware import unused_gpu
 
 
@@ -56,7 +56,7 @@ def prepare(
     traced = classifier.traced(encoding, encoding.encode(probe))
     _check_labels(given, data, index, traced.class_count)
 
-    threat = threat or Threat("linf")
+    threat = Threat("linf") if threat is None else checked_threat(threat)
     complete, unit = limits.completed(threat, classifier, data, encoding)
     notes = _notes(data, classifier, encoding, threat)
     pixels = limits.pixel_range(complete, data)
@@ -67,11 +67,17 @@ def prepare(
         notes.append(note)
     else:
         levels = [threat.eps] if budgets is None else budgets
+        if budgets is not None and read_levels([threat.eps], data, per_sample=True)[1] is not None:
+            raise InputError(
+                "The budgets replace the threat's eps; give each feature's share as its `scale`."
+            )
         complete, chosen = _with_budgets(complete, levels, unit, data, per_sample)
-    if chosen.unit == "data" or threat.norm == "l0":
+    unit_is_raw = not (isinstance(encoding, TableEncoding) and encoding.is_scaled)
+    if threat.norm == "l0" or (chosen.unit in ("data", "given") and unit_is_raw):
         in_steps = encoding.integer_range() is not None or pixels == (0, 255)
+        scale = 1 if complete.scale is None or threat.norm == "l0" else np.max(complete.scale)
         for level in chosen.levels:
-            check_budget(float(np.max(level)), complete, grey_levels=in_steps)
+            check_budget(float(np.max(level) * scale), complete, grey_levels=in_steps)
 
     return Problem(
         classifier=classifier,

@@ -69,6 +69,7 @@ def evaluate(
     check_seed(chosen.seed)
     if chosen.out is not None:
         folder.check_free(chosen.out, chosen.overwrite)
+        folder.check_spares(chosen.out, data if isinstance(data, list | tuple) else [data])
     others = several(transfer)
     methods = several(defaults(transfers=bool(others)) if attacks is None else attacks)
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from cyclopts import Parameter, Token
 
-from tfadv.errors import InputError
+from tfadv.errors import InputError, listed
 from tfadv.storage.schema import Kind, Norm
 
 ThreatFlag = Parameter(group="Threat")
@@ -95,6 +95,8 @@ class Options:
     def of(cls, given: dict[str, Any]) -> Self:
         """From Python's keywords, checked against each other."""
         hints = typing.get_type_hints(cls)
+        if unknown := given.keys() - hints.keys():
+            raise InputError(f"Expected options among {', '.join(hints)}; got {listed(unknown)}.")
         lists = {name for name in given if typing.get_origin(hints.get(name)) is Sequence}
         tidied: dict[str, Any] = {name: several(given[name]) for name in lists}
         if given.get("out") is not None:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tfadv.errors import InputError, explained
@@ -25,6 +25,14 @@ def check_free(out: Path, overwrite: bool) -> None:
         raise InputError(f"{out} exists and holds no earlier run; choose a new folder.")
     if not overwrite:
         raise InputError(f"{out} holds an earlier run; choose a new folder or --overwrite.")
+
+
+def check_spares(out: Path, inputs: Iterable[object]) -> None:
+    """Refuse to replace a run whose own files are this one's input."""
+    earlier = [(out / name).resolve() for name in _earlier_files(out) or ()]
+    for path in (Path(each) for each in inputs if isinstance(each, str | Path)):
+        if any(file.is_relative_to(path.resolve()) for file in earlier):
+            raise InputError(f"The new run in {out} would replace {path}; choose a new folder.")
 
 
 @contextlib.contextmanager

@@ -95,6 +95,12 @@ class Threat:
         )
 
 
+def checked_threat(threat: object) -> Threat:
+    if not isinstance(threat, Threat):
+        raise InputError(f'Expected a threat such as Threat("linf", 0.03), received {threat!r}.')
+    return threat
+
+
 def read_budget(eps: ArrayLike | None) -> ArrayLike | None:
     """A budget as numbers, from such text as 0.03 or 8/255 too."""
     if isinstance(eps, str):
