@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfadv.data.dataset import Shape
 from tfadv.encoding.base import Encoding
 from tfadv.errors import InputError
-from tfadv.utils.arrays import ArrayOrTensor, module_of
+from tfadv.utils.arrays import ArrayOrTensor, module_of, rint
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +53,7 @@ class ArrayEncoding(Encoding):
         xp = module_of(values)
         start = self._real(original)
         if self.integer_range():
-            return xp.asarray(xp.around(values), self.dtype)
+            return xp.asarray(rint(values), self.dtype)
         stored = xp.asarray(values, start.dtype)
         # Step one float back towards the start wherever rounding went past the exact value.
         past = xp.subtract(stored, values) * xp.subtract(values, start) > 0

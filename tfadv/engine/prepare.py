@@ -72,8 +72,7 @@ def prepare(
                 "The budgets replace the threat's eps; give each feature's share as its `scale`."
             )
         complete, chosen = _with_budgets(complete, levels, unit, data, per_sample)
-    unit_is_raw = not (isinstance(encoding, TableEncoding) and encoding.is_scaled)
-    if threat.norm == "l0" or (chosen.unit in ("data", "given") and unit_is_raw):
+    if threat.norm == "l0" or (unit == "data" and not chosen.in_decibels):
         in_steps = encoding.integer_range() is not None or pixels == (0, 255)
         scale = 1 if complete.scale is None or threat.norm == "l0" else np.max(complete.scale)
         for level in chosen.levels:

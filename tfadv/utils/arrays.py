@@ -22,5 +22,10 @@ def module_of(array: ArrayOrTensor) -> ModuleType:
     return sys.modules["tensorflow"].experimental.numpy if is_tensor(array) else np
 
 
+def rint(array: ArrayOrTensor) -> ArrayOrTensor:
+    """The nearest integers. TensorFlow's own `numpy.around` fails in its older releases."""
+    return sys.modules["tensorflow"].round(array) if is_tensor(array) else np.rint(array)
+
+
 def is_tensor(array: object) -> bool:
     return "tensorflow" in sys.modules and sys.modules["tensorflow"].is_tensor(array)
