@@ -35,7 +35,7 @@ def predict(model, x):
 
 def norms(change, norm):
     flat = np.reshape(change, (len(change), -1))
-    return np.linalg.norm(flat, {"linf": np.inf, "l2": 2, "l0": 0}[norm], axis=1)
+    return np.linalg.norm(flat, {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}[norm], axis=1)
 
 
 def shaken(model, seed=0):
@@ -61,7 +61,7 @@ class Case:
 
     @property
     def eps(self):
-        return {"linf": 0.5, "l2": 2.5, "l0": 8}[self.norm]
+        return {"linf": 0.5, "l2": 2.5, "l1": 10, "l0": 8}[self.norm]
 
     @property
     def uses_gradients(self):
@@ -81,3 +81,8 @@ def check(case, result, model, x, least=None):
     np.testing.assert_allclose(result.distance, distance, rtol=1e-12)
     assert distance.max() <= case.eps
     assert result.success_rate >= (case.least if least is None else least) > 0
+
+
+def with_any_of(name, **settings):
+    """The attack of that name, with those of the settings that it has."""
+    return tfadv.attacks.each_named([name, *tfadv.attacks.ATTACKS], **settings)[0]

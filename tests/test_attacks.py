@@ -191,7 +191,7 @@ def test_saved_examples_never_pass_the_budget_or_the_bounds(norm, eps, size, dty
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: Threat("l3", 1), "linf, l2 or l0"),
+        (lambda: Threat("l3", 1), "linf, l2, l1 or l0"),
         (lambda: Threat("l2", -1), "at least 0"),
         (lambda: Threat("l2", "8/0"), "such as 0.03"),
         (lambda: Threat("l2", 1, (1, 0)), "lowest, highest"),

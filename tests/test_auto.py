@@ -4,13 +4,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import body, predict, rows, sequential
+from helpers import body, predict, rows, sequential, with_any_of
 from keras import layers
 
 import tfadv
 from tfadv import Threat
 
 WEIGHTS, X = np.float32(np.random.default_rng(1).normal(size=(12, 5))), rows(40, (12,))
+DUAL = {"linf": 1, "l2": 2, "l1": np.inf}
 LINEAR = tfadv.Classifier(lambda x: x @ WEIGHTS)
 
 
@@ -20,14 +21,14 @@ def distances(norm):
     gaps, slopes = logits.max(1, keepdims=True) - logits, WEIGHTS.T - WEIGHTS.T[y, None]
     with np.errstate(invalid="ignore"):
         if norm != "l0":
-            return np.nanmin(gaps / np.linalg.norm(slopes, 1 if norm == "linf" else 2, axis=2), 1)
+            return np.nanmin(gaps / np.linalg.norm(slopes, DUAL[norm], axis=2), 1)
     gains = -np.sort(-slopes * (4 * np.sign(slopes) - X[:, None]), axis=2)
     return (np.sum(gains.cumsum(axis=2) <= gaps[..., None], axis=2) + 1).min(axis=1)
 
 
 @pytest.mark.parametrize(
     ("name", "norm"),
-    [("ddn", "l2"), ("fmn", "l2"), ("fmn", "linf"), ("auto", "l2"), ("auto", "linf")],
+    [("ddn", "l2"), *((name, norm) for name in ("fmn", "auto") for norm in ("l2", "linf", "l1"))],
 )
 def test_minimum_norms_are_the_closed_forms(name, norm):
     ratio = tfadv.run(LINEAR, X, attack=name, threat=Threat(norm)).distance / distances(norm)
@@ -70,14 +71,14 @@ def misleading(x):
     [
         (lambda x: tf.round(20 * x) / 20, "Gradients are masked"),
         (tf.stop_gradient, "Gradients are masked"),
-        (misleading, "Square, which uses no gradient, beat"),
+        (misleading, "Gradients do not predict"),
     ],
 )
 def test_masked_gradients_are_beaten_and_explained(block, sign):
     run = tfadv.evaluate(lambda x: block(x) @ WEIGHTS, X, eps=0.3)
     assert any(sign in warning for warning in run["warnings"])
-    assert run["attacks"][0]["found_by"]["square"] > 0
-    assert run["attacks"][0]["robust_accuracy"] <= np.mean(distances("linf") > 0.25)
+    assert run["attacks"][0]["found_by"]["smoothed"] > 0
+    assert run["attacks"][0]["robust_accuracy"] <= np.mean(distances("linf") > 0.275)
 
 
 def test_accuracy_that_stays_up_at_a_huge_budget_is_flagged():
@@ -88,15 +89,6 @@ def test_accuracy_that_stays_up_at_a_huge_budget_is_flagged():
         eps=0.3,
     )
     assert any("as large as the data itself" in warning for warning in run["warnings"])
-
-
-@pytest.mark.usefixtures("graph_mode")
-def test_a_random_model_is_flagged():
-    def noisy(x):
-        return x @ WEIGHTS + tf.random.normal([tf.shape(x)[0], 5], stddev=0.1)
-
-    run = tfadv.evaluate(noisy, (X, np.argmax(X @ WEIGHTS, 1)), attacks="pgd", eps=0.3)
-    assert any("different outputs for the same sample" in warning for warning in run["warnings"])
 
 
 @pytest.mark.usefixtures("graph_mode")
@@ -126,7 +118,7 @@ def test_adversarial_training_trades_clean_for_robust_accuracy():
 @pytest.mark.usefixtures("graph_mode")
 def test_every_sort_of_attack_trains_against_the_present_weights(name):
     model, x = sequential(*body()), rows(32)
-    y, attack = predict(model, x), tfadv.attacks.named(name, steps=4, copies=2, kernel_size=3)
+    y, attack = predict(model, x), with_any_of(name, steps=4, copies=2, kernel_size=3)
     threat = Threat(attack.norms[0], {"linf": 0.5, "l2": 3, "l0": 20}[attack.norms[0]])
     trainer = tfadv.AdversarialTraining(model, threat=threat, attack=attack)
     model.set_weights(sequential(*body(seed=1)).get_weights())

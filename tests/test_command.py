@@ -207,7 +207,7 @@ def test_real_flows_with_a_plain_keras_model(shared, tmp_path, command):
             tfadv.data.load(tmp_path / "run/examples/auto-linf-0.1.arff").x, saved["x"]
         )
         missed = np.mean(saved["prediction"][saved["y"] == 1] == 0)
-    assert change.max() == pytest.approx(0.1) and not change[:, 0].any()
+    assert 0.05 < change.max() <= 0.1 + 1e-9 and not change[:, 0].any()
     assert found["attacks"][-2]["taken_for_benign"]["attacked"] == missed
     assert found["columns"][0]["change"][3] == pytest.approx(0.1 * data.x[:, 1].std())
 

@@ -43,6 +43,9 @@ class NumPyModel:
 
         return SearchModel(logits, batch_size, fuse=False)
 
+    def smoothed(self, batch_size):
+        return None
+
     def tuned(self, batch_size, bfloat16=False):
         return self.exact(batch_size)
 

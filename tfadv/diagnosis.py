@@ -1,65 +1,57 @@
 """Signs that a result says less about robustness than it seems to."""
 
-import enum
-
 import numpy as np
 
-from tfadv.result import Flags, Verdicts
+from tfadv.result import Flags, Sign, Verdicts
 
 _ENOUGH_SAMPLES = 20
-MANY = 0.05  # Any search is lucky or unlucky on a few samples; more than this share is a sign.
+_MANY = 0.05  # Any test or search errs on a few samples; more than this share is a sign.
 
-
-class Sign(enum.IntFlag):
-    """What `Auto` noticed about a sample."""
-
-    ZERO_GRADIENT = 1
-    FAILS_UNBOUNDED = 2  # Gradient attacks fail even at a budget as large as the sample.
-    GRADIENT_FREE = 4  # Square found a nearer example than every gradient attack.
-
-
-_EXPLANATIONS = {
-    Sign.ZERO_GRADIENT: (
-        "Gradients are masked on {}: they were zero or absent, so the gradient attacks failed and "
-        "only Square's random search tested those samples. Look for rounding, clipping, "
-        "stop_gradient or saturated probabilities in the model."
+_ADAPTED = "Auto smoothed the gradients where it could, and searched without them elsewhere."
+_FINDINGS = {
+    Sign.NAN: (
+        "The model returns NaN near {}, so Auto kept each value to where it does not. Give the "
+        "data's true range as bounds."
     ),
+    Sign.ZERO_GRADIENT: "Gradients are masked on {}: they were zero or absent. " + _ADAPTED,
+    Sign.HIDDEN_INPUTS: (
+        "Gradients are masked in part on {}: rounding or the like hides values that matter. "
+        + _ADAPTED
+    ),
+    Sign.MISLEADING: "Gradients do not predict the model's scores on {}. " + _ADAPTED,
     Sign.FAILS_UNBOUNDED: (
         "Gradient attacks fail on {} even at a budget as large as the data itself, so the "
         "gradients do not lead to the boundary."
     ),
     Sign.GRADIENT_FREE: (
-        "Square, which uses no gradient, beat every gradient attack on {}, so the gradients "
-        "mislead and the true robust accuracy is probably lower."
+        "A search with no gradient beat every gradient attack on {}, so the gradients mislead and "
+        "the true robust accuracy may be lower."
     ),
 }
 RANDOM = (
-    "The model gives different outputs for the same sample, so each verdict is one draw and "
-    "gradients are noisy. Turn off dropout or noise at inference, or average over it inside the "
-    "model."
+    "The model gives different outputs for the same sample. So the search averages over draws, and "
+    "each verdict is the clear majority of fresh ones; a single draw may differ."
 )
 
 
 def concerns(result: Verdicts, class_count: int, is_random: bool = False) -> list[str]:
     """Every reason why the result may mislead, one sentence each."""
     found = [mismatch(result, class_count), RANDOM if is_random else None]
-    found += [masking(result)] if result.signs is None else _auto_signs(result)
-    return [text for text in found if text]
+    found += [] if result.found_by is None else _findings(result)
+    return [text for text in (*found, untested(result)) if text]
 
 
-def _auto_signs(result: Verdicts) -> list[str]:
-    signs = np.asarray(result.signs)
+def _findings(result: Verdicts) -> list[str]:
+    """What `Auto` found. The first of a sample's signs explains its others."""
     total = result.attacked.sum()
-    zero_gradient = signs & Sign.ZERO_GRADIENT != 0
+    explained = np.zeros(len(result), bool)
     found = []
-    for sign, text in _EXPLANATIONS.items():
-        if sign is Sign.ZERO_GRADIENT:
-            count = zero_gradient.sum()
-            tolerated = 0.0
-        else:  # A zero gradient explains the sample's other signs.
-            count = np.sum((signs & sign != 0) & ~zero_gradient)
-            tolerated = max(MANY * total, 1)
-        if count > tolerated:
+    for sign, text in _FINDINGS.items():
+        has_it = result.signs & sign != 0
+        count = np.sum(has_it & ~explained)
+        explained |= has_it
+        is_certain = sign in (Sign.ZERO_GRADIENT, Sign.NAN)
+        if count > (0 if is_certain else max(_MANY * total, 1)):
             found.append(text.format(f"{count:,} of {total:,} attacked samples"))
     return found
 
@@ -76,14 +68,18 @@ def breaches(broken: dict[str, Flags]) -> list[str]:
     ]
 
 
-def masking(result: Verdicts) -> str | None:
+def untested(result: Verdicts) -> str | None:
     if not result.masked.any():
         return None
-    return (
-        f"Gradients are masked on {result.masked.sum():,} of {len(result):,} samples: they were "
-        "zero at every step, so those samples are untested, not safe. Look for rounding, clipping "
-        "or saturated probabilities in the model."
-    )
+    samples = f"{result.masked.sum():,} of {len(result):,} samples"
+    reasons = "; ".join(np.unique(result.reason[result.masked]))
+    signs = result.signs[result.masked]
+    if np.all(signs & Sign.CLOSE_VOTE):
+        return f"{samples} are untested, not safe: {reasons}."
+    advice = "Look for rounding, clipping or saturated probabilities in the model."
+    if np.all(signs & Sign.NAN):
+        advice = "Give the data's true range as bounds."
+    return f"Gradients are masked on {samples}, which are untested, not safe: {reasons}. {advice}"
 
 
 def mismatch(result: Verdicts, class_count: int) -> str | None:

@@ -1,6 +1,7 @@
 """What happened to each sample, in NumPy."""
 
 import dataclasses
+import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -20,6 +21,28 @@ UNITS: dict[Unit, str] = {
     "given": "multiples of each feature's given scale",
     "psr": "dB over each frame's power",
     "pnr": "dB over each frame's noise",
+}
+
+
+class Sign(enum.IntFlag):
+    """What a search noticed about a sample."""
+
+    ZERO_GRADIENT = 1
+    FAILS_UNBOUNDED = 2
+    GRADIENT_FREE = 4
+    HIDDEN_INPUTS = 8
+    MISLEADING = 16
+    NAN = 32
+    CLOSE_VOTE = 64
+
+
+_REASONS = {
+    Sign.CLOSE_VOTE: "the random model's draws are too evenly split",
+    Sign.NAN: "the model returns NaN within the budget",
+    Sign.ZERO_GRADIENT: "gradients are zero or absent",
+    Sign.HIDDEN_INPUTS: "rounding or the like hides values from the gradient",
+    Sign.MISLEADING: "gradients do not predict the model's scores",
+    Sign.FAILS_UNBOUNDED: "gradients fail at any budget",
 }
 
 
@@ -43,12 +66,12 @@ class Verdicts:
         prediction: The model's class for the example.
         success: `prediction != y`, or `prediction == target` in a targeted run.
         distance: The norm of the example's change.
-        masked: The attack failed and never saw a gradient, so the sample is untested.
+        masked: The attack failed and its search was not sound, so the sample is untested.
+        signs: The `Sign`s that the search noticed.
         steps: How many times the attack queried the model.
         seconds: The time that all samples took.
         smallest: The distance of the nearest example at any budget, where one run served several.
         found_by: Under `Auto`, the attack that found the example.
-        signs: Under `Auto`, the sample's `tfadv.diagnosis.Sign`s of a misleading result.
     """
 
     y: Labels
@@ -58,11 +81,11 @@ class Verdicts:
     success: Flags
     distance: NDArray[np.float64]
     masked: Flags
+    signs: NDArray[np.uint8]
     steps: NDArray[np.int64]
     seconds: float = 0.0
     smallest: NDArray[np.float64] | None = None
     found_by: NDArray[np.str_] | None = None
-    signs: NDArray[np.uint8] | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -83,7 +106,7 @@ class Verdicts:
             "clean accuracy": f"{self.clean_accuracy:.1%}",
             "robust accuracy": f"{self.robust_accuracy:.1%}",
             "success rate": f"{self.success_rate:.1%}" if self.attacked.any() else "-",
-            "masked gradients": f"{self.masked.sum():,}",
+            "untested": f"{self.masked.sum():,}",
             "seconds": f"{self.seconds:.2f}",
             "mean distance": f"{self.mean_distance:.4g}".replace("nan", "-"),
         }
@@ -92,6 +115,27 @@ class Verdicts:
     def nearest(self) -> NDArray[np.float64]:
         """Each sample's distance where the attack succeeded, and infinity elsewhere."""
         return np.where(self.success, self.distance, np.inf)
+
+    def succeeds_within(self, budget: NDArray[np.float64], which: Which = slice(None)) -> Flags:
+        """For the samples `which`. A table's scaling may round an example just past its budget."""
+        return self.success[which] & (self.distance[which] <= budget * (1 + 2**-23))
+
+    @property
+    def status(self) -> NDArray[np.str_]:
+        """Each sample is broken (which includes misclassified), survived or untested."""
+        return np.select([self.success, self.masked], ["broken", "untested"], "survived")
+
+    @property
+    def reason(self) -> NDArray[np.str_]:
+        """Why each sample has its `status`, in a few words."""
+        by = "the attack" if self.found_by is None else self.found_by
+        reasons = [
+            (self.success & (self.clean_prediction == self.prediction), "needs no change"),
+            (self.success, np.char.add("example found by ", by)),
+            *((self.masked & (self.signs & sign != 0), text) for sign, text in _REASONS.items()),
+        ]
+        conditions, texts = zip(*reasons, strict=True)
+        return np.select(conditions, texts, "no example found")
 
     @property
     def correct(self) -> Flags:
@@ -210,13 +254,15 @@ class Result(Verdicts):
 
 
 def worst_case(results: Sequence[Verdicts]) -> Verdicts:
-    """Each sample's worst outcome under several attacks."""
+    """Each sample's worst outcome under several attacks. One sound search makes it tested."""
     worst, *others = (  # Without the arrays that only some attacks have.
-        dataclasses.replace(result.verdicts(), smallest=None, found_by=None, signs=None).copy()
+        dataclasses.replace(result.verdicts(), smallest=None, found_by=None).copy()
         for result in results
     )
     for other in others:
+        untested = worst.masked & other.masked
         worst.keep_worst(np.arange(len(worst)), other)
+        worst.masked = untested
     return worst
 
 

@@ -1,6 +1,7 @@
 """The attacks, and the pieces that a new one is made from."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from tfadv.attacks import parts, perlin, transforms
 from tfadv.attacks.apgd import APGD, CAPGD
@@ -14,7 +15,7 @@ from tfadv.attacks.sigma_zero import SigmaZero
 from tfadv.attacks.sign import BIM, FGSM, GCBIM, PGD, Recipe
 from tfadv.attacks.square import Square
 from tfadv.attacks.transfer import BSR, DIM, DITIM, MIFGSM, PERTOM, SIA, TIM
-from tfadv.errors import InputError
+from tfadv.errors import InputError, listed
 
 __all__ = [
     "Attack",
@@ -24,7 +25,9 @@ __all__ = [
     "State",
     "Task",
     "as_method",
+    "each_named",
     "named",
+    "with_steps",
     "parts",
     "perlin",
     "transforms",
@@ -44,12 +47,30 @@ def defaults(*, transfers: bool) -> list[str]:
 
 
 def named(name: str, **settings: object) -> Method:
-    """An attack from its name, with those of the `settings` that it has."""
-    if name.lower() not in ATTACKS:
-        raise InputError(f"Expected an attack among {', '.join(ATTACKS)}, received {name!r}.")
-    kind = ATTACKS[name.lower()]
-    own = {field.name for field in dataclasses.fields(kind) if field.init}
-    return kind(**{key: value for key, value in settings.items() if key in own})
+    """An attack from its name and settings."""
+    return each_named([name], **settings)[0]
+
+
+def each_named(names: Sequence[str], **settings: object) -> list[Method]:
+    """Attacks from their names, each with the `settings` that it has. Some attack must have each."""
+    if unknown := [name for name in names if name.lower() not in ATTACKS]:
+        raise InputError(f"Expected an attack among {', '.join(ATTACKS)}, received {unknown[0]!r}.")
+    kinds = [ATTACKS[name.lower()] for name in names]
+    own = {kind: [field.name for field in dataclasses.fields(kind) if field.init] for kind in kinds}
+    known = dict.fromkeys(name for each in own.values() for name in each)
+    if unused := [name for name in settings if name not in known]:
+        raise InputError(
+            f"There is no setting {listed(unused)} for {' or '.join(names)}; there is "
+            f"{listed(known) or 'none'}."
+        )
+    return [kind(**{k: v for k, v in settings.items() if k in own[kind]}) for kind in kinds]
+
+
+def with_steps(name: str, steps: int) -> Method:
+    """An attack from its name, with that many steps if it takes several."""
+    attack = named(name)
+    has_steps = any(field.name == "steps" and field.init for field in dataclasses.fields(attack))
+    return named(name, steps=steps) if has_steps else attack
 
 
 def as_method(attack: Method | str) -> Method:

@@ -10,6 +10,7 @@ from tfadv.attacks import parts
 from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.ops.batch import choose, flatten
 from tfadv.rules.repair import penalty
+from tfadv.storage.schema import Norm
 from tfadv.threat.goal import split
 
 
@@ -20,7 +21,8 @@ class APGD(Attack):
     With `z = project(delta + η · sign(∇ loss))`, each step is
     `delta ← project(delta + 0.75 · (z - delta) + 0.25 · (delta - previous))`. η starts at twice the
     budget. At checkpoints, if under 75% of the steps gained, it halves and `delta` goes back to the
-    best point.
+    best point. Under L1 it steps along the gradient itself, and projects exactly onto the ball
+    within the bounds (Croce and Hein 2021).
 
     Args:
         steps: The most gradients that a sample takes from each start.
@@ -35,6 +37,7 @@ class APGD(Attack):
     array([ True, False])
     """
 
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1")
     dynamic: ClassVar[tuple[str, ...]] = ("steps",)
 
     steps: int = 100

@@ -1,32 +1,27 @@
-"""Which attacks `Auto` runs, and in what order. `tfadv.engine.suite` runs them."""
+"""The settings of `Auto`. `tfadv.engine.auto` runs it."""
 
 import dataclasses
 from typing import ClassVar
 
-from tfadv.attacks.apgd import APGD, CAPGD
-from tfadv.attacks.base import Attack, Method
-from tfadv.attacks.carlini_wagner import CarliniWagner
-from tfadv.attacks.minimum_norm import DDN, FMN
-from tfadv.attacks.sigma_zero import SigmaZero
-from tfadv.attacks.sign import PGD
+from tfadv.attacks.base import Method
 from tfadv.classifier.model import Access
 from tfadv.storage.schema import Norm
-from tfadv.threat.goal import Goal
-from tfadv.threat.threat import Threat
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Auto(Method):
-    """Each sample's worst case under several attacks, in the manner of Croce and Hein (2020).
+    """Each sample's worst case under several searches, in the manner of Croce and Hein (2020).
 
-    It keeps `argmin ‖delta‖` over all the attacks' successes. Cheap attacks go first. Each later
-    one takes only the samples that are still correct, at the largest budget at which they are.
-    `Square` comes last, and needs no gradient. It warns where the result may mislead.
+    It keeps `argmin ‖delta‖` over all their successes. A sample's effort follows its closeness,
+    `1 - margin left / clean margin`. Its gradient is tested against the model's behaviour, and
+    where that misleads, the search adapts and says so.
 
     Args:
-        steps: The steps of each gradient attack. σ-zero takes ten times as many.
-        rivals: How many of each sample's likeliest wrong classes APGD aims at in turn.
-        queries: Square's queries for a sample whose gradients are suspect. Others get `steps`.
+        steps: The scale of the gradient searches, which take from a twentieth to half as many.
+        rivals: The fewest wrong classes to aim at, nearest boundary first. Any other that is
+            within reach is aimed at too.
+        restarts: How many long searches a nearly broken sample gets for each close rival.
+        queries: Square's, for a sample that is nearly broken or whose gradients mislead.
 
     >>> import tfadv
     >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
@@ -35,27 +30,14 @@ class Auto(Method):
     array([ True, False])
     """
 
-    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
     needs: ClassVar[Access] = Access.SCORES
     minimises: ClassVar[bool] = True
 
     steps: int = 100
     rivals: int = 3
+    restarts: int = 3
     queries: int = 5000
 
     def check(self) -> None:
-        self.require_counts(steps=self.steps, rivals=self.rivals, queries=self.queries)
-
-    def stages(self, threat: Threat, class_count: int, goal: Goal, *, curve: bool) -> list[Attack]:
-        """The gradient attacks. For a `curve`, each sample's smallest distance is sought first."""
-        steps = self.steps
-        half = max(self.steps // 2, 1)
-        if threat.norm == "l0":
-            return [FMN(steps=steps), SigmaZero(steps=10 * steps)]
-        nearest: list[Attack] = [FMN(steps=steps)]
-        if threat.norm == "l2":
-            nearest = [DDN(steps=steps, refine=True), CarliniWagner(steps=half)]
-        kind = APGD if threat.rules is None else CAPGD
-        starts = 1 if goal.targeted else min(self.rivals, class_count - 1)
-        bounded: list[Attack] = [kind(steps=steps), kind(steps=half, loss="dlr", restarts=starts)]
-        return [*nearest, *bounded] if curve else [PGD(steps=min(steps, 10)), *bounded, nearest[0]]
+        self.require_counts(**vars(self))

@@ -156,6 +156,10 @@ class Attack(Method, abc.ABC):
         """What the model is shown in place of `point`."""
         return point
 
+    def softness(self, state: State) -> tf.Tensor | None:
+        """How widely each sample's gradient rounds the corners of ReLUs, where the model allows."""
+        return None
+
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor | None:
         """What to take the gradient of: a number a sample, k numbers a sample, or None for none."""
         return None

@@ -85,7 +85,7 @@ class DDN(_Radial):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FMN(_Radial):
-    """The fast minimum-norm attack (Pintor et al. 2021), under L∞, L2 or L0.
+    """The fast minimum-norm attack (Pintor et al. 2021), under any of the norms.
 
     Each step is `delta ← project(delta + step_size · unit(∇ margin))`, onto a ball that shrinks
     after a success and grows after a failure. That rate falls along a cosine from `gamma` to 0.001.
@@ -102,7 +102,7 @@ class FMN(_Radial):
     array([0.1, 1. ])
     """
 
-    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         return task.margin(logits)
@@ -129,7 +129,7 @@ class FMN(_Radial):
     def _reach(self, radius: tf.Tensor, task: Task) -> tf.Tensor:
         """The first step's default length: about the farthest that the ball reaches."""
         region = task.region
-        if region.norm == "l2":
+        if region.norm in ("l2", "l1"):
             return radius
         span = region.span()
         return radius * length(tf.sign(span)) if region.norm == "linf" else length(span) / 4
@@ -144,7 +144,7 @@ def _outwards(state: State, feedback: Feedback, gradient: tf.Tensor, task: Task)
     """The radius for a sample that is not yet misclassified: on to the linearised boundary."""
     region = task.region
     was = state["radius"]
-    slope = region.dot(gradient, region.steepest(gradient))
+    slope = region.slope(gradient)
     short = tf.nn.relu(2 * feedback.noise - task.margin(feedback.logits))
     # A flat spot puts that boundary absurdly far, so the radius at most doubles.
     span = region.magnitude(region.span())

@@ -15,8 +15,8 @@ from tfadv.storage.schema import Norm
 class Noise(Attack):
     """Random noise at the full budget: the control of Goodfellow, Shlens and Szegedy (2015).
 
-    With `n` standard normal, `delta = eps · sign(n)` under L∞ and `eps · n / ‖n‖` under L2. Under
-    L0, `eps` values move by their whole range.
+    With `n` standard normal, `delta = eps · sign(n)` under L∞ and `eps · n / ‖n‖` under L2 or L1.
+    Under L0, `eps` values move by their whole range.
 
     Args:
         restarts: How many draws a sample gets until it is misclassified.
@@ -28,7 +28,7 @@ class Noise(Attack):
     array([ True, False])
     """
 
-    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
     needs: ClassVar[Access] = Access.LABELS
 
     restarts: int = 1

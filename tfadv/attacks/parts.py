@@ -37,11 +37,7 @@ def random_start(task: Task) -> tf.Tensor:
 def random_edge(task: Task) -> tf.Tensor:
     """Start at the full budget, in a random direction."""
     region = task.region
-    direction = region.movable(random.normal(task.keys, region.shape))
-    if region.norm == "l0":
-        chosen = largest(abs(direction), region.budget)
-        return tf.where(chosen, tf.sign(direction) * region.span(), 0.0)
-    return region.eps * region.steepest(direction)
+    return region.edge(region.movable(random.normal(task.keys, region.shape)))
 
 
 def perlin_start(beta: float = 0.2, sizes: tuple[int, int] = (1, 10)) -> Start:

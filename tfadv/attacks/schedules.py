@@ -7,7 +7,9 @@ import tensorflow as tf
 from tfadv.attacks.base import State
 
 
-def cosine(first: float, last: float, step: tf.Tensor, steps: int | tf.Tensor) -> tf.Tensor:
+def cosine(
+    first: float | tf.Tensor, last: float, step: tf.Tensor, steps: int | tf.Tensor
+) -> tf.Tensor:
     """Falls from `first` at step 0 to `last` at `steps`, along half a cosine."""
     angle = math.pi * tf.cast(step, tf.float32) / tf.cast(steps, tf.float32)
     return last + (first - last) * (1 + tf.cos(angle)) / 2

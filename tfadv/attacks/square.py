@@ -22,8 +22,8 @@ class Square(Attack):
 
     Each query changes one window of `delta`, and `delta ← proposal` if the margin does not fall. A
     window is a square of an image, a stretch of a signal, or some columns of a table. Under L∞ each
-    of its channels goes to ±eps. Under L2 it gets its share of the budget, and the whole is scaled
-    back to the budget. Under L0 it takes the place of values that were changed before.
+    of its channels goes to ±eps. Under L2 and L1 it gets its share of the budget, and the whole is
+    scaled back to the budget. Under L0 it takes the place of values that were changed before.
 
     Args:
         steps: The most queries that a sample makes.
@@ -37,9 +37,9 @@ class Square(Attack):
     array([ True, False])
     """
 
-    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
     needs: ClassVar[Access] = Access.SCORES
-    dynamic: ClassVar[tuple[str, ...]] = ("steps",)
+    dynamic: ClassVar[tuple[str, ...]] = ("steps", "share")
 
     steps: int = 5000
     share: float = 0.8
@@ -59,13 +59,21 @@ class Square(Attack):
         signs = region.movable(grid.restore(stripes * tf.ones(shape)))
         if region.norm == "l0":
             signs *= self._some(task, task.keys, region.budget)
-        delta = self._spend(signs, task)
-        return {
-            "delta": delta,
-            "kept": signs,
-            "tried": signs,
-            "best": 0 * region.budget - math.inf,
-        }
+        return self._state(self._spend(signs, task), signs)
+
+    def resume(self, task: Task, delta: tf.Tensor) -> State:
+        """Start from a perturbation that another search has found."""
+        region = task.region
+        is_signs = region.norm in ("linf", "l0")
+        return self._state(delta, tf.sign(delta) if is_signs else self._rescaled(delta, task))
+
+    def _state(self, delta: tf.Tensor, pattern: tf.Tensor) -> State:
+        best = tf.fill(delta.shape[:1], -math.inf)
+        return {"delta": delta, "kept": pattern, "tried": pattern, "best": best}
+
+    def _rescaled(self, pattern: tf.Tensor, task: Task) -> tf.Tensor:
+        """With a mean square of 1."""
+        return task.region.unit(pattern) * math.sqrt(math.prod(task.region.shape))
 
     def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
         margin = task.margin(feedback.logits)
@@ -94,12 +102,11 @@ class Square(Attack):
             signs = _signs(keys, region.shape, 1)
         else:
             window, signs = self._square(grid, share, keys, task)
-        if region.norm == "l2":
-            # Add a step of about the usual size, and keep the mean square at 1.
+        if region.norm in ("l2", "l1"):  # Add a step of about the usual size.
             moved = kept + tf.where(window, signs, 0.0) * region.per_sample(
                 2 * random.uniform(keys, (), 3)
             )
-            return region.unit(moved) * math.sqrt(math.prod(region.shape))
+            return self._rescaled(moved, task)
         same = tf.reduce_all(flatten(~window | (signs == kept)), axis=1)
         return tf.where(window, choose(same, -signs, signs), kept)
 

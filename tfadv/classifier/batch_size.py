@@ -20,12 +20,14 @@ class BatchSizes:
     Attributes:
         widest: The most values that one sample has in any layer.
         weight_count: The model's weights.
+        products: The multiplications that its convolutions make for one sample.
         recurrent: Whether it keeps its activations at every time step.
         most: The largest batch that has not run out of memory.
     """
 
     widest: int
     weight_count: int = 0
+    products: int = 0
     recurrent: bool = False
     most: int = sys.maxsize
 
@@ -43,11 +45,18 @@ class BatchSizes:
         fixed = max(32, 2**16 // self.widest)
         return min(sizes, key=lambda size: math.ceil(count / size) * (size + fixed))
 
-    def for_remainder(self, batch_size: int, count: int, steps: int) -> int:
-        """For a few samples of a larger job: their own size, if that repays compiling it."""
-        own = self.for_samples(count)
-        saved = steps * (batch_size - own) * self.weight_count  # 2**36 take about a second.
-        return own if saved > 2**36 and not on_gpu() else batch_size
+    def for_trials(self, batch_size: int) -> int:
+        """For many rounds of searches. Most have few samples, and a batch costs as if full."""
+        work = max(self.products, self.weight_count)
+        size = 512 if work <= 2**16 else 128 if work <= 2**18 else 64 if work <= 2**22 else 16
+        return batch_size if on_gpu() else min(batch_size, size)
+
+    def smaller(self, batch_size: int, steps: int) -> int:
+        """The largest size below `batch_size` that repays its compiling in `steps`; or 0."""
+        work = max(self.products, self.weight_count)  # 2**35 take about a second.
+        cost = 2**35 + 2**13 * self.weight_count
+        sizes = [size for size in (512, 64, 8, 1) if steps * (batch_size - size) * work > cost]
+        return sizes[0] if sizes and not on_gpu() else 0
 
     def within_memory(self, batch_size: int, job: Callable[[int], T]) -> T:
         """`job(batch_size)`, with the batch halved, now and from now on, if memory runs out."""

@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import enum
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
+
+import tensorflow as tf
 
 from tfadv.classifier.batch_size import BatchSizes
 from tfadv.ops.batch import Function
@@ -27,17 +29,22 @@ class SearchModel:
     Attributes:
         logits: From a batch of features to their logits.
         batch_size: The samples in every batch.
+        softened: The same from features and each sample's `Attack.softness`, if it can be had.
+        rounds: Whether it is known to round values, which hides their gradients.
         xla: Whether to compile it with XLA, where XLA accepts it.
         fuse: Whether the work around it may be compiled with XLA where it is not.
         rewritten: Whether it is the checked, rewritten copy and not the model itself.
         relative_noise: The share of the largest logit within which it may differ from the model.
-        absolute_noise: The margin within which the model's own softmax may round to a tie.
+        absolute_noise: The margin within which the model's own softmax may round to a tie, or a
+            random model's draws may decide.
         fallback: Why it is not the rewritten copy, where that was asked for.
         kernels: The engine's compiled loops over it.
     """
 
     logits: Function
     batch_size: int
+    softened: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
+    rounds: bool = False
     xla: bool = False
     fuse: bool = True
     rewritten: bool = False
@@ -69,10 +76,13 @@ class Model(Protocol):
         """Whether it has scores, and gradients of them."""
 
     def exact(self, batch_size: int) -> SearchModel:
-        """The untouched model's logits."""
+        """The untouched model's logits; for a random model, their mean over some draws."""
 
     def tuned(self, batch_size: int, bfloat16: bool = False) -> SearchModel:
         """The fastest logits that agree with those."""
+
+    def smoothed(self, batch_size: int) -> SearchModel | None:
+        """The same logits, with gradients that see past rounding and ripples; or None."""
 
     def fingerprint(self) -> str:
         """The same for the same model, in any process."""

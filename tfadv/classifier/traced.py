@@ -12,9 +12,9 @@ import tensorflow as tf
 from tfadv.classifier.batch_size import BatchSizes
 from tfadv.classifier.model import Access, SearchModel
 from tfadv.errors import InputError, explained
-from tfadv.graph import head, kernels, threads, tuning, xla
+from tfadv.graph import head, kernels, smoothing, threads, tuning, xla
 from tfadv.graph.freeze import CALLS, calls_others, freeze
-from tfadv.graph.program import Unsupported
+from tfadv.graph.program import Node, Unsupported
 from tfadv.graph.tuning import TunedCopy
 from tfadv.ops.batch import Function, in_batches
 from tfadv.result import Labels
@@ -23,6 +23,7 @@ from tfadv.utils.hardware import full_precision, on_gpu
 
 _TINY = 1e-37  # Just above the smallest normal float32.
 _BFLOAT16_NOISE = 2e-2
+_DRAWS = 8  # Of a random model, for each point of a search.
 
 
 class TracedModel:
@@ -70,6 +71,7 @@ class TracedModel:
         self._cached_copy = functools.cache(self._copy_or_reason)
         self._cached_exact = functools.cache(self._exact)
         self._cached_tuned = functools.cache(self._tuned)
+        self._cached_smoothed = functools.cache(self._smoothed)
 
     def labels(self, features: Features, batch_size: int) -> Labels:
         if batch_size * self.batch_sizes.widest <= 2**22:
@@ -87,6 +89,9 @@ class TracedModel:
 
     def tuned(self, batch_size: int, bfloat16: bool = False) -> SearchModel:
         return self._cached_tuned(batch_size, bfloat16)
+
+    def smoothed(self, batch_size: int) -> SearchModel | None:
+        return self._cached_smoothed(batch_size)
 
     def fingerprint(self) -> str:
         """A hash of the weights. A trace lists its variables in no fixed order, so sort."""
@@ -131,8 +136,17 @@ class TracedModel:
             )
 
     def _exact(self, batch_size: int) -> SearchModel:
+        if self.is_random:
+            draws = np.stack([self.numpy_logits(self.probe, len(self.probe)) for _ in range(16)])
+            spread = np.std(draws - draws.mean(axis=2, keepdims=True), axis=0).max(axis=1).mean()
+            noise = float(4 * spread / math.sqrt(_DRAWS))
+            return SearchModel(self._mean_logits, batch_size, xla=on_gpu(), absolute_noise=noise)
         noise = 1e-6 if self._squashed else 0.0
         return SearchModel(self.logits, batch_size, xla=on_gpu(), absolute_noise=noise)
+
+    def _mean_logits(self, x: tf.Tensor) -> tf.Tensor:
+        logits = self.logits(tf.concat([x] * _DRAWS, axis=0))
+        return tf.reduce_mean(tf.reshape(logits, (_DRAWS, -1, self.class_count)), axis=0)
 
     def _tuned(self, batch_size: int, bfloat16: bool) -> SearchModel:
         exact = self.exact(batch_size)
@@ -141,13 +155,31 @@ class TracedModel:
         if isinstance(copy, str):
             compiled = on_gpu() or (sizes.recurrent and xla.suits_loop(self._graph))
             return dataclasses.replace(exact, xla=compiled, fallback=copy)
+        search = self._of_copy(copy.rewritten, batch_size, bfloat16)
+        return dataclasses.replace(search, rounds=smoothing.rounds(copy.frozen))
+
+    @full_precision()
+    def _smoothed(self, batch_size: int) -> SearchModel | None:
+        copy = self.tuned_copy(batch_size)
+        batch = np.resize(self.probe, (batch_size, *self.shape))
+        try:
+            root = tuning.smoothed_copy(self.logits, batch, copy.frozen if copy else None)
+        except Unsupported:
+            return None
+        return self._of_copy(root, batch_size)
+
+    def _of_copy(self, root: Node, batch_size: int, bfloat16: bool = False) -> SearchModel:
+        exact = self.exact(batch_size)
+        sizes = self.batch_sizes
+        logits = functools.partial(kernels.execute, root, bfloat16=bfloat16)
         # Wide matrix products leave XLA too little to fuse to repay its compiling. It has no fast
         # bfloat16 code for a CPU either; graph mode has oneDNN's.
         fuse = on_gpu() or sizes.weight_count < max(2**22, 2**11 * sizes.widest)
         return dataclasses.replace(
             exact,
-            logits=functools.partial(kernels.execute, copy.rewritten, bfloat16=bfloat16),
-            xla=on_gpu() or (fuse and xla.suits_copy(copy.rewritten) and not bfloat16),
+            logits=logits,
+            softened=logits,
+            xla=on_gpu() or (fuse and xla.suits_copy(root) and not bfloat16),
             fuse=fuse,
             rewritten=True,
             relative_noise=_BFLOAT16_NOISE if bfloat16 else exact.relative_noise,
@@ -208,6 +240,7 @@ class TracedModel:
         return BatchSizes(
             widest=max(s[1:].num_elements() or 1 for s in shapes if s.rank and s[0] is None),
             weight_count=sum(variable.shape.num_elements() or 0 for variable in self.variables),
+            products=sum(map(_products, operations)),
             recurrent=any(op.type in xla.LOOPS for op in operations),
         )
 
@@ -231,3 +264,11 @@ class TracedModel:
         # A raw score leaves [0, 1] on extreme input; a probability cannot.
         far = [self._outputs(self.probe * factor + factor) for factor in (-1e4, 1e4)]
         return not any(np.any(values < 0) or np.any(values > 1) for values in (outputs, *far))
+
+
+def _products(op: tf.Operation) -> int:
+    """The multiplications that a convolution makes for one sample."""
+    if op.type not in threads.CONVOLUTIONS:
+        return 0
+    points = op.outputs[0].shape[1:-1].num_elements() or 0
+    return int(points * (op.inputs[1].shape.num_elements() or 0))

@@ -67,7 +67,6 @@ def demo(*, out: Path | None = None, overwrite: bool = False) -> None:
     _evaluate(
         tfadv.models.RADIO_CNN,
         tfadv.data.generate_radio(240, snr_db=range(20, 31, 2)),
-        attacks=("noise", "fgsm", "pgd"),
         out=out or _new_folder("demo"),
         overwrite=overwrite,
     )
@@ -81,6 +80,8 @@ def evaluate(
     attack: Annotated[Sequence[str], ThreatFlag] = (),
     steps: Annotated[int | None, ThreatFlag] = None,
     restarts: Annotated[int | None, ThreatFlag] = None,
+    rivals: Annotated[int | None, ThreatFlag] = None,
+    queries: Annotated[int | None, ThreatFlag] = None,
     transfer: Annotated[Sequence[str], ModelFlag] = (),
     ensemble: Annotated[Sequence[str], ModelFlag] = (),
     bfloat16: Annotated[bool, ModelFlag] = False,
@@ -100,6 +101,9 @@ def evaluate(
             it for several. The default is auto, and with --transfer mifgsm too.
         steps: The most steps for each iterative attack.
         restarts: Random starts for the attacks that have them.
+        rivals: The fewest wrong classes that auto aims at for each sample.
+        queries: Auto's queries with no gradient, for a sample that is nearly broken or whose
+            gradients mislead.
         transfer: Another model to score the examples on; repeat it for several.
         ensemble: Another model whose logits are averaged with MODEL's; repeat it for several.
         bfloat16: Search in reduced precision. Verdicts are still taken in float32.
@@ -110,13 +114,13 @@ def evaluate(
     classifier = model_options.open(model)
     members = [classifier, *ensemble] if ensemble else classifier
     names = attack or tfadv.attacks.defaults(transfers=bool(transfer))
-    settings = _given(steps=steps, restarts=restarts)
+    settings = _given(steps=steps, restarts=restarts, rivals=rivals, queries=queries)
     stem = Path(model.partition(".py:")[0].partition("=")[0]).stem
     _evaluate(
         tfadv.Classifier(members, bfloat16=bfloat16),  # type: ignore[arg-type]
         list(data),
         json=json,
-        attacks=[tfadv.attacks.named(name, **settings) for name in names],
+        attacks=tfadv.attacks.each_named(names, **settings),
         transfer=list(transfer),
         **(vars(options) | {"out": options.out or _new_folder(stem)}),
     )

@@ -98,8 +98,8 @@ def _is_per_feature(eps: Floats, data: Dataset, per_sample: bool) -> bool:
 
 
 def in_decibels(levels: Sequence[Any], unit: Unit, data: Dataset, norm: Norm) -> Budgets:
-    if norm == "l0":
-        raise InputError("An L0 budget counts values, so it cannot be given in dB.")
+    if norm in ("l0", "l1"):
+        raise InputError(f"An {norm.upper()} budget sets no power, so it cannot be given in dB.")
     if data.kind != "radio" or (unit == "pnr" and data.snr is None):
         need = "I/Q frames with their SNRs" if unit == "pnr" else "I/Q frames"
         raise InputError(f"A budget in dB needs {need}, which {data.source} does not hold.")
@@ -132,6 +132,9 @@ def default_sweep(
     if norm == "l2":
         levels = [_rounded(level * math.sqrt(width)) for level in levels]
         why = f"{why}, as an RMS change"
+    if norm == "l1":
+        levels = [_rounded(level * max(width / 10, 1)) for level in levels]
+        why = f"{why}, for a tenth of the values"
     note = f"Picked the budgets {', '.join(f'{level:.3g}' for level in levels)}: {why}."
     return Budgets(tuple(levels), unit), note
 

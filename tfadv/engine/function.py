@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import numpy as np
 import tensorflow as tf
 from numpy.typing import DTypeLike
 
@@ -86,7 +85,7 @@ class AttackFunction:
             batch = Batch(region, y, tf.stack([seed + 0 * index, index, restart + 0 * index], 1))
             progress = Progress.fresh(kernel.start({}, batch))._replace(done=~which)
             progress, last = kernel.advance({}, batch, progress, 0, None)
-            promising = progress.score > -np.inf if self.judged else None
+            promising = progress.promising if self.judged and not self.attack.minimises else None
             return Outcome(last, progress.best, progress.found, promising)
 
         def judge(which: tf.Tensor, deltas: tf.Tensor, keep_failures: bool) -> tf.Tensor:

@@ -27,8 +27,10 @@ def gradients(tape: tf.GradientTape, objective: tf.Tensor, delta: tf.Tensor) -> 
     return tf.transpose(each, [1, 0, *range(2, len(each.shape))])
 
 
-def usable(gradient: tf.Tensor, region: Region) -> tf.Tensor:
+def usable(gradient: tf.Tensor, delta: tf.Tensor, region: Region) -> tf.Tensor:
     """One or k gradients a sample, with 0 where they are NaN or the value may not change."""
     if len(gradient.shape) > len(region.shape) + 1:
-        return tf.stack([usable(each, region) for each in tf.unstack(gradient, axis=1)], axis=1)
-    return region.movable(tf.where(tf.math.is_nan(gradient), 0.0, gradient))
+        each = tf.unstack(gradient, axis=1)
+        return tf.stack([usable(one, delta, region) for one in each], axis=1)
+    gradient = region.movable(tf.where(tf.math.is_nan(gradient), 0.0, gradient))
+    return region.along_relations(gradient, delta)

@@ -38,11 +38,12 @@ class Progress(NamedTuple):
     state: State
     step: tf.Tensor
     done: tf.Tensor
-    best: tf.Tensor  # The feasible perturbation to keep, where `score` is finite.
-    score: tf.Tensor
+    best: tf.Tensor  # The feasible perturbation to keep.
+    score: tf.Tensor  # Its margin; for the smallest success, minus its norm.
     found: tf.Tensor  # Whether `best` fools the searched model by more than its rounding noise.
-    peak: tf.Tensor  # The largest logit so far, which scales that noise.
+    noise: tf.Tensor  # That noise, which grows with the largest logit so far.
     zero_gradient: tf.Tensor  # Whether every gradient so far was zero.
+    saw_nan: tf.Tensor
 
     @classmethod
     def fresh(cls, state: State) -> Self:
@@ -56,9 +57,15 @@ class Progress(NamedTuple):
             best=xp.zeros_like(delta),
             score=xp.full(count, -np.inf, np.float32),
             found=xp.zeros(count, bool),
-            peak=xp.zeros(count, np.float32),
+            noise=xp.zeros(count, np.float32),
             zero_gradient=xp.ones(count, bool),
+            saw_nan=xp.zeros(count, bool),
         )
+
+    @property
+    def promising(self) -> ArrayOrTensor:
+        """Whether `best` is near enough to the boundary for the user's model to judge it."""
+        return self.found | (self.score >= -self.noise)
 
 
 class Kernel:
@@ -75,7 +82,7 @@ class Kernel:
         self.early_stop = early_stop
 
     def start(self, settings: Settings, batch: Batch) -> State:
-        return self._attack_with(settings).init(self._task(batch))
+        return self._attack_with(settings).init(self.task(batch))
 
     def advance(
         self,
@@ -90,7 +97,7 @@ class Kernel:
         Also returns each sample's last perturbation, made feasible.
         """
         attack = self._attack_with(settings)
-        task = self._task(batch)
+        task = self.task(batch)
 
         def step(progress: Progress) -> Progress:
             return self._step(attack, task, progress)
@@ -117,7 +124,7 @@ class Kernel:
             if attack.distorts:
                 view = self._fused(lambda x, step: attack.view(x, step, task), task)
                 point = view(point, old.step)
-            logits = self._logits(point)
+            logits = self._logits(point, attack.softness(old.state))
             objective = attack.objective(logits, old.state, task)
         gradient = None if objective is None else gradients(tape, objective, delta)
 
@@ -130,13 +137,14 @@ class Kernel:
         ) -> Progress:
             zero_gradient = tf.zeros_like(old.zero_gradient)
             if gradient is not None:
-                gradient = usable(gradient, region)
+                gradient = usable(gradient, old.state["delta"], region)
                 zero_gradient = old.zero_gradient & tf.reduce_all(flatten(gradient) == 0, axis=1)
             new, fooled, noise = self._record(attack, task, old, delta, logits)
             if attack.distorts:  # These logits say nothing of the point itself.
                 new = old
             feedback = Feedback(old.step, logits, objective, gradient, fooled, noise)
             state, done = attack.update(old.state, feedback, task)
+            state = {**state, "delta": region.onto_sums(state["delta"])}
             new = new._replace(
                 state=state, step=old.step + 1, done=new.done | done, zero_gradient=zero_gradient
             )
@@ -155,29 +163,35 @@ class Kernel:
     ) -> tuple[Progress, tf.Tensor, tf.Tensor]:
         """Keep `delta` where it is the best so far. Also returns if it fools, and the noise."""
         margin = task.margin(logits)
-        peak = tf.maximum(old.peak, tf.reduce_max(abs(logits), axis=1))
+        peak = tf.reduce_max(tf.where(tf.math.is_finite(logits), abs(logits), 0.0), axis=1)
         noise = self.search.relative_noise * peak + self.search.absolute_noise
-        fooled = margin > noise + attack.confidence
+        noise = tf.maximum(noise, old.noise)
+        is_nan = tf.reduce_any(tf.math.is_nan(logits), axis=1)
+        margin = tf.where(is_nan, -math.inf, margin)
+        found = enough = fooled = margin > noise + attack.confidence
+        score = margin
         if attack.minimises:
             magnitude = task.region.magnitude(delta)
-            found = fooled & (magnitude <= task.region.budget)
-            score = tf.where(found, -magnitude, -math.inf)
+            fits = magnitude <= task.region.budget
+            found = fooled & fits
+            score = tf.where(found, -magnitude, tf.where(fits, margin, -math.inf))
             enough = found & tf.math.is_finite(task.region.budget)
-        else:
-            # A point within the noise of the boundary is kept for the user's model to judge.
-            found = enough = fooled
-            score = tf.where(margin >= -noise, margin, -math.inf)
+        better = tf.where(found == old.found, score > old.score, found)
         new = old._replace(
             done=old.done | enough if task.early_stop else old.done,
-            best=choose(score > old.score, delta, old.best),
-            score=tf.maximum(score, old.score),
+            best=choose(better, delta, old.best),
+            score=tf.where(better, score, old.score),
             found=found | old.found,
-            peak=peak,
+            noise=noise,
+            saw_nan=old.saw_nan | is_nan,
         )
         return new, fooled, noise
 
-    def _logits(self, point: tf.Tensor) -> tf.Tensor:
-        return tf.ensure_shape(self.search.logits(point), (point.shape[0], self.model.class_count))
+    def _logits(self, point: tf.Tensor, softness: tf.Tensor | None = None) -> tf.Tensor:
+        softened = self.search.softened
+        is_plain = softness is None or softened is None
+        logits = self.search.logits(point) if is_plain else softened(point, softness)  # type: ignore[misc]
+        return tf.ensure_shape(logits, (point.shape[0], self.model.class_count))
 
     def _fused(self, function: F, task: Task) -> F:
         """Work on large batches is compiled even where the model is not, as it is elementwise."""
@@ -189,7 +203,7 @@ class Kernel:
     def _attack_with(self, settings: Settings) -> Attack:
         return dataclasses.replace(self.attack, **settings) if settings else self.attack
 
-    def _task(self, batch: Batch) -> Task:
+    def task(self, batch: Batch) -> Task:
         seed, number, restart = tf.unstack(batch.identity, axis=1)
         return Task(
             region=Region(self.norm, batch.region, self.encoding, self.book),

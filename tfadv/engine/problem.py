@@ -1,6 +1,7 @@
 """A model, data and a threat that belong together."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -60,7 +61,8 @@ class Problem:
         return self.model
 
     def shard_indices(self, most: int | None = None) -> list[Index]:
-        return split_into_shards(self.index, self.data.x.shape[1:], most)
+        width = max(math.prod(self.data.x.shape[1:]), self.model.class_count)
+        return split_into_shards(self.index, width, most)
 
     def shard(self, index: Index) -> Shard:
         """Read some samples, with all that an attack needs to know about them."""

@@ -7,22 +7,29 @@ import math
 import numbers
 import threading
 import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfadv.attacks.base import Attack, Method
-from tfadv.classifier.model import SearchModel
-from tfadv.engine.compiled import CompiledKernel
+from tfadv.classifier.model import Access, SearchModel
+from tfadv.engine.compiled import CompiledKernel, Phase
+from tfadv.engine.judge import Judge, verdicts
 from tfadv.engine.kernel import Batch, Kernel, dynamic_settings
 from tfadv.engine.problem import Problem
 from tfadv.engine.restarts import Outcome, search_with_restarts
-from tfadv.engine.scheduler import run_to_end, take
+from tfadv.engine.scheduler import Loop, first_states, run_to_end, take
 from tfadv.engine.shard import Shard
-from tfadv.errors import InputError
-from tfadv.result import Flags, Labels, Result
+from tfadv.errors import InputError, NoGradient
+from tfadv.result import Flags, Index, Labels, Result, Sign
 from tfadv.threat.constraints import Constraints
+from tfadv.threat.region import RegionArrays
 from tfadv.utils.arrays import Features, Floats
 from tfadv.utils.hardware import full_precision, thread_count
+
+T = TypeVar("T")
 
 
 class Runner:
@@ -33,6 +40,8 @@ class Runner:
         seed: Random draws depend on this and on the sample's number alone.
         batch_size: The default suits the model and the machine.
         early_stop: Stop each sample at its first success. None leaves it to the attack.
+        has_other_attacks: If so, one that needs a gradient and gets none leaves its samples
+            untested. Otherwise that is an error.
 
     Attributes:
         fallbacks: Where a search took a slower way than usual, and why.
@@ -44,6 +53,7 @@ class Runner:
         seed: int = 0,
         batch_size: int | None = None,
         early_stop: bool | None = None,
+        has_other_attacks: bool = False,
     ):
         check_seed(seed)
         count = len(problem.index)
@@ -57,6 +67,7 @@ class Runner:
         self.seed = seed
         self.batch_size = batch_size
         self.early_stop = early_stop
+        self.has_other_attacks = has_other_attacks
         self.fallbacks: set[str] = set()
 
     def stops_early(self, attack: Method) -> bool:
@@ -64,7 +75,7 @@ class Runner:
 
     def predict(self, x: np.ndarray) -> Labels:
         features = self.problem.encoding.encode(x).astype(np.float32)
-        return self.problem.model.labels(features, self.batch_size)
+        return verdicts(self.problem.model, features, self.batch_size)[0]
 
     def predicted(self, shard: Shard, clean: Labels | None = None) -> Shard:
         """The shard with its clean predictions, which also serve as labels where it has none."""
@@ -91,6 +102,7 @@ class Runner:
             success=self.problem.goal.reached(shard.clean_prediction, shard.label),
             distance=np.zeros(len(shard)),
             masked=np.zeros(len(shard), bool),
+            signs=np.zeros(len(shard), np.uint8),
             steps=np.zeros(len(shard), np.int64),
         )
 
@@ -100,14 +112,66 @@ class Runner:
     ) -> Result:
         """One attack at each sample's `budget`."""
         early_stop = self.stops_early(attack) if early_stop is None else early_stop
-        sizes = self.problem.model.batch_sizes
-        each = math.ceil(len(shard) / thread_count())
-        batch_size = sizes.for_remainder(self.batch_size, each, attack.steps)
         in_threads = functools.partial(self._in_threads, shard, attack, budget, early_stop)
-        result = sizes.within_memory(batch_size, in_threads)
+        return self.within_memory(self.batch_size, in_threads)
+
+    def within_memory(self, batch_size: int, job: Callable[[int], T]) -> T:
+        """`job(batch_size)`, or with a smaller one if memory runs out."""
+        sizes = self.problem.model.batch_sizes
+        outcome = sizes.within_memory(batch_size, job)
         if sizes.most < batch_size:
             self.fallbacks.add(f"Memory ran out, so batches were cut to {sizes.most:,} samples.")
-        return result
+        return outcome
+
+    def tuned(self, batch_size: int) -> SearchModel:
+        tuned = self.problem.model.tuned(batch_size, self.problem.classifier.bfloat16)
+        if tuned.fallback:
+            self.fallbacks.add(
+                "The search ran on the model itself and not on a faster, rewritten copy, since "
+                f"{tuned.fallback}."
+            )
+        return tuned
+
+    def exact(self, batch_size: int) -> SearchModel:
+        """For the samples whose examples the judge did not confirm."""
+        self.fallbacks.add(
+            "Some examples fooled the search but not the model as they would be saved, so those "
+            "samples were attacked again on the model itself."
+        )
+        return self.problem.model.exact(batch_size)
+
+    def batch(self, shard: Shard, region: RegionArrays, index: Index, restart: ArrayLike) -> Batch:
+        """The samples `index` of a shard, whose `region` is already theirs alone."""
+        identity = np.broadcast_arrays(self.seed, shard.index[index], restart)
+        return Batch(region, shard.label[index].astype(np.int32), np.stack(identity, axis=1))
+
+    def loop(
+        self,
+        kernel_at: Callable[[int], Kernel],
+        batch_size: int,
+        like: Batch,
+        cancelled: threading.Event,
+    ) -> Loop:
+        """The loop of an attack's kernel at each batch size, on samples `like` these."""
+
+        @functools.cache
+        def at_size(size: int) -> Callable[..., Any]:
+            kernel = kernel_at(size)
+            compiled = CompiledKernel.of(kernel, like)
+            settings = dynamic_settings(kernel.attack)
+
+            def call(phase: Phase, *arguments: object) -> Any:
+                outputs = compiled(phase, settings, *arguments)
+                if compiled.fallback:
+                    self.fallbacks.add(
+                        f"The loop of {kernel.attack.name} ran in graph mode, since XLA rejected "
+                        f"it: {compiled.fallback}."
+                    )
+                return outputs
+
+            return call
+
+        return Loop(at_size, batch_size, self.problem.model.batch_sizes, cancelled)
 
     def _in_threads(
         self, shard: Shard, attack: Attack, budget: Floats, early_stop: bool, batch_size: int
@@ -124,15 +188,10 @@ class Runner:
         with concurrent.futures.ThreadPoolExecutor(count) as pool:
             try:
                 searches = pool.map(begin, shares)  # They judge their clean samples meanwhile.
-                tuned = self.problem.model.tuned(batch_size, self.problem.classifier.bfloat16)
+                tuned = self.tuned(batch_size)
                 results = list(pool.map(lambda search: search.run(tuned), searches))
             finally:
                 cancelled.set()
-        if tuned.fallback:
-            self.fallbacks.add(
-                "The search ran on the model itself and not on a faster, rewritten copy, since "
-                f"{tuned.fallback}."
-            )
         result = results[0].resized(len(shard))
         for share, own in zip(shares, results, strict=True):
             result.put(share, own)
@@ -164,71 +223,57 @@ class _Search:
         self.cancelled = cancelled
         self.constraints = Constraints(shard.x, shard.threat, budget, self.problem.encoding)
         if shard.clean_prediction is None:
-            clean = self.problem.model.labels(self.constraints.arrays.origin, runner.batch_size)
+            clean, _ = verdicts(
+                self.problem.model, self.constraints.arrays.origin, runner.batch_size
+            )
             shard = runner.predicted(shard, clean)
         self.shard = shard
         self.result = runner.unattacked(shard)
+        self.judge = Judge(self.problem, shard, self.constraints, self.result, runner.batch_size)
         self.saw_gradient = np.zeros(len(shard), bool)
 
     def run(self, tuned: SearchModel) -> Result:
         result = self.result
-        searches = [functools.partial(self._search, tuned)]
-        if tuned.rewritten or tuned.xla:
-            searches.append(functools.partial(self._search_again, tuned.batch_size))
-        search_with_restarts(self.attack, self.early_stop, result.success, searches, self._judge)
+        models = [self.runner.tuned] + [self.runner.exact] * (tuned.rewritten or tuned.xla)
+        searches = [functools.partial(self._search, each, tuned.batch_size) for each in models]
+        tried = np.zeros(len(result), bool)
+        try:
+            search_with_restarts(
+                self.attack, self.early_stop, result.success, searches, self._judge
+            )
+        except NoGradient:
+            if not self.runner.has_other_attacks:
+                raise
+            tried = ~result.success
         # A sample with nothing to change has no gradient to hide.
-        zero_gradient = (result.steps > 0) & ~self.saw_gradient & self.constraints.can_change()
-        result.masked = (result.masked | zero_gradient) & ~result.success
+        tried = (tried | (result.steps > 0)) & self.constraints.can_change()
+        result.signs[tried & ~self.saw_gradient] |= Sign.ZERO_GRADIENT.value
+        result.masked = (result.signs != 0) & ~result.success
         return result
 
-    def _search(self, search: SearchModel, restart: int, which: Flags) -> Outcome:
+    def _search(
+        self, model_at: Callable[[int], SearchModel], batch_size: int, restart: int, which: Flags
+    ) -> Outcome:
+        def kernel_at(size: int) -> Kernel:
+            return Kernel(self.problem, model_at(size), self.attack, self.early_stop)
+
         index = np.flatnonzero(which)
-        identity = np.broadcast_arrays(self.runner.seed, self.shard.index[index], restart)
-        batch = Batch(
-            region=take(self.constraints.arrays, index),
-            label=self.shard.label[index].astype(np.int32),
-            identity=np.stack(identity, axis=1),
-        )
-        kernel = CompiledKernel.of(
-            Kernel(self.problem, search, self.attack, self.early_stop), batch
-        )
-        progress, last = run_to_end(kernel, dynamic_settings(self.attack), batch, self.cancelled)
-        if kernel.fallback:
-            self.runner.fallbacks.add(
-                f"The loop of {self.attack.name} ran in graph mode, since XLA rejected it: "
-                f"{kernel.fallback}."
-            )
+        batch = self.runner.batch(self.shard, take(self.constraints.arrays, index), index, restart)
+        loop = self.runner.loop(kernel_at, batch_size, batch, self.cancelled)
+        progress, last = run_to_end(loop, batch, first_states(loop, batch), self.attack.steps)
         self.result.steps[index] += progress.step
         self.saw_gradient[index] |= ~progress.zero_gradient
-        arrays = last, progress.best, progress.found, np.isfinite(progress.score)
-        return Outcome(*(_spread(array, which) for array in arrays))
-
-    def _search_again(self, batch_size: int, restart: int, which: Flags) -> Outcome:
-        self.runner.fallbacks.add(
-            "Some examples fooled the search but not the model as they would be saved, so those "
-            "samples were attacked again on the model itself."
+        if self.attack.needs is Access.GRADIENTS:  # NaN stops a gradient, but not a random search.
+            self.result.signs[index[progress.saw_nan]] |= Sign.NAN.value
+        promising = progress.promising & (not self.attack.minimises)
+        return Outcome(
+            *(_spread(a, which) for a in (last, progress.best, progress.found, promising))
         )
-        return self._search(self.problem.model.exact(batch_size), restart, which)
 
     def _judge(self, which: Flags, deltas: Features, keep_failures: bool) -> Flags:
-        """Record the user's model's verdict on the examples, exactly as they will be saved."""
-        result = self.result
-        if not len(index := np.flatnonzero(which)):
-            return result.success
-        examples = self.constraints.examples(index, deltas[index])
-        features = self.problem.encoding.encode(examples)
-        prediction = self.problem.model.labels(features.astype(np.float32), self.runner.batch_size)
-        success = self.problem.goal.reached(prediction, self.shard.label[index])
-        distance = self.constraints.distance(index, features)
-        is_nan = prediction < 0  # That is no verdict, so the sample stays as it was.
-        result.masked[index] |= is_nan
-        keep = ~is_nan & (success | keep_failures)
-        keep &= self.constraints.valid(index, examples, distance)
-        result.adversarial[index[keep]] = examples[keep]
-        result.prediction[index[keep]] = prediction[keep]
-        result.success[index[keep]] = success[keep]
-        result.distance[index[keep]] = distance[keep]
-        return result.success
+        index = np.flatnonzero(which)
+        self.judge(index, deltas[index], keep_failures)
+        return self.result.success
 
 
 def _spread(array: np.ndarray, which: Flags) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Samples that are in memory together."""
 
 import dataclasses
-import math
 from typing import Any, Self
 
 import numpy as np
@@ -57,8 +56,11 @@ class Shard:
         return label
 
 
-def split_into_shards(index: Index, shape: tuple[int, ...], most: int | None) -> list[Index]:
-    """Split sample numbers into groups that fit in memory, and that fill whole batches."""
-    fitting = _SHARD_VALUES // math.prod(shape)
+def split_into_shards(index: Index, width: int, most: int | None) -> list[Index]:
+    """Split sample numbers into groups that fit in memory, and that fill whole batches.
+
+    `width` is a sample's values or its classes, whichever is more.
+    """
+    fitting = _SHARD_VALUES // width
     most = most or max(1 << fitting.bit_length() >> 1, 16)
     return np.split(index, range(most, len(index), most))

@@ -54,7 +54,7 @@ def _in_turn(runner: Runner, shard: Shard, attack: Attack) -> Iterator[Result]:
 
 def _within(budget: Floats, nearest: Result, clean: Result) -> Result:
     """The result at a budget: a sample whose example is farther away stays clean."""
-    near = nearest.distance <= budget
+    near = nearest.succeeds_within(budget) | (nearest.distance <= budget)
     clean.put(near, nearest[near])
     return dataclasses.replace(
         clean,

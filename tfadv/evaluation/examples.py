@@ -55,6 +55,8 @@ def _save_entry(
             done += len(x)
         about = {
             "row": problem.index,
+            "status": result.status,
+            "reason": result.reason,
             "classes": data.classes,
             "snr": None if data.snr is None else data.snr[problem.index],
             "samples_per_symbol": None if data.snr is None else data.samples_per_symbol,

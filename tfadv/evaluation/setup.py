@@ -57,7 +57,8 @@ def set_up(
     _check_against_the_data(problem, levels)
 
     # An example for other models is not finished when this one is fooled.
-    runner = Runner(problem, options.seed, options.batch_size, False if others else None)
+    early_stop = False if others else None
+    runner = Runner(problem, options.seed, options.batch_size, early_stop, len(attacks) > 1)
     count = problem.model.class_count
     return Worker(
         runner=runner,

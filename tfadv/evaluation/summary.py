@@ -21,6 +21,7 @@ from tfadv.storage.schema import FORMAT, Gate, Json, Run, plain
 
 _LIBRARIES = ("tensorflow", "keras", "numpy")
 _CURVE_POINTS = 200
+_STATUSES = ("broken", "survived", "untested")
 
 
 def settings(worker: Worker, options: Options) -> Json:
@@ -82,7 +83,7 @@ def summarise(
         "classes": problem.data.classes,
         "columns": _column_budgets(problem),
         "notes": list(dict.fromkeys(notes)),
-        "warnings": _warnings(problem, verdicts),
+        "warnings": _warnings(worker, verdicts),
         "fallbacks": np.unique(shared["fallbacks"]),
         "device": ", ".join(np.unique(shared["device"])),
         "model": {"source": problem.classifier.source, "sha256": problem.model.fingerprint()},
@@ -132,6 +133,8 @@ def _entry(
         "success_rate": result.success_rate,
         "median_distance": metrics.median(result.distance[result.broken]),
         "masked_rows": result.masked.sum(),
+        "status": {name: np.sum(result.status == name) for name in _STATUSES},
+        "untested": dict(collections.Counter(result.reason[result.masked].tolist())),
         "seconds": result.seconds,
         "seconds_per_row": result.seconds / len(result),
         "settings": dataclasses.asdict(attack),
@@ -194,13 +197,15 @@ def _curve(problem: Problem, result: Verdicts, shared: Arrays) -> Json | None:
     }
 
 
-def _warnings(problem: Problem, verdicts: Sequence[Verdicts]) -> list[str]:
+def _warnings(worker: Worker, verdicts: Sequence[Verdicts]) -> list[str]:
     """Why the result may mislead. A run that tested nothing at all is an error."""
-    suites = [result for result in verdicts if result.signs is not None]
-    worst = suites[0] if suites else max(verdicts, key=lambda result: result.masked.sum())
-    if not suites and worst.masked.any() and worst.masked[worst.attacked].all():
-        raise NoGradient(str(diagnosis.masking(worst)))
-    return diagnosis.concerns(worst, problem.model.class_count, problem.model.is_random)
+    model = worker.problem.model
+    suites = [result for result in verdicts if result.found_by is not None]
+    worst = max(suites or verdicts, key=lambda result: result.masked.sum())
+    tested_nothing = all(result.masked[result.attacked].all() for result in verdicts)
+    if not suites and worst.masked.any() and tested_nothing:
+        raise NoGradient(str(diagnosis.untested(worst)))
+    return diagnosis.concerns(worst, model.class_count, model.is_random)
 
 
 def _column_budgets(problem: Problem) -> list[Json] | None:

@@ -8,13 +8,12 @@ import numpy as np
 from tfadv import radio
 from tfadv.api.transfer import TransferTarget
 from tfadv.attacks import PGD, Attack, Method
-from tfadv.diagnosis import Sign
 from tfadv.engine.problem import Problem
 from tfadv.engine.runner import Runner
 from tfadv.engine.shard import Shard
 from tfadv.engine.sweep import at_budgets
 from tfadv.errors import InputError
-from tfadv.result import Index, Result
+from tfadv.result import Index, Result, Sign
 from tfadv.storage.checkpoints import Arrays
 from tfadv.utils.arrays import Floats
 from tfadv.utils.hardware import device_name, unused_gpu
@@ -107,7 +106,7 @@ class Worker:
         Against a channel, an attacker would spend the whole budget.
         """
         if not isinstance(attack, Attack):
-            zero_gradient = np.any(np.asarray(result.signs) & Sign.ZERO_GRADIENT)
+            zero_gradient = np.any(result.signs & Sign.ZERO_GRADIENT)
             if zero_gradient or shard.threat.norm not in PGD.norms:
                 return result
             attack = PGD()

@@ -8,22 +8,27 @@ import tensorflow as tf
 from tfadv.graph.layers import conv, dense, depthwise, like
 from tfadv.graph.program import Node, nodes
 from tfadv.graph.rewrites import ELEMENTWISE, VIEWS
+from tfadv.graph.smoothing import soft_relu
 from tfadv.ops.batch import Function
 
 _WEIGHTED = {"conv": conv, "dense": dense, "depthwise": depthwise}
 _KEEP_PRECISION = {*ELEMENTWISE, *VIEWS, "pool", "MaxPool", "AvgPool", "Pad", "ConcatV2"}
 
 
-def execute(root: Node, x: tf.Tensor, *, bfloat16: bool = False) -> tf.Tensor:
+def execute(
+    root: Node, x: tf.Tensor, softness: tf.Tensor | None = None, *, bfloat16: bool = False
+) -> tf.Tensor:
     """Compute `root` from the input `x`.
 
     With `bfloat16`, the convolutions, the hidden dense layers and what lies between them use it.
-    The preprocessing and the last layer stay in float32.
+    The preprocessing and the last layer stay in float32. `softness` is that of `soft_relu`.
     """
-    return tf.cast(values(root, x, bfloat16)[root], tf.float32)
+    return tf.cast(values(root, x, bfloat16, softness)[root], tf.float32)
 
 
-def values(root: Node, x: tf.Tensor, bfloat16: bool = False) -> dict[Node, tf.Tensor]:
+def values(
+    root: Node, x: tf.Tensor, bfloat16: bool = False, softness: tf.Tensor | None = None
+) -> dict[Node, tf.Tensor]:
     """The tensor of every node."""
     order = nodes(root)
     weighted = [node for node in order if node.op in _WEIGHTED]
@@ -44,6 +49,8 @@ def values(root: Node, x: tf.Tensor, bfloat16: bool = False) -> dict[Node, tf.Te
         elif node.op == "AddV2" and len(node.shape) == 4 and inputs[0].shape == inputs[1].shape:
             # Flat, it is not fused into the convolution before it; see `tfadv.graph.threads`.
             tensors[node] = tf.reshape(tf.add(*(tf.reshape(v, [-1]) for v in inputs)), node.shape)
+        elif node.op == "Relu" and softness is not None:
+            tensors[node] = soft_relu(inputs[0], softness)
         elif node.call:
             tensors[node] = node.call(*inputs)
         else:

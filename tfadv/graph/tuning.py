@@ -1,15 +1,16 @@
 """Make a model's tuned copy, and check it against the model."""
 
 import concurrent.futures
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfadv.errors import summary
-from tfadv.graph import kernels, program, rewrites
+from tfadv.graph import kernels, program, rewrites, smoothing
 from tfadv.graph.freeze import Traced, calls_others, freeze
 from tfadv.graph.program import Node, Unsupported
 from tfadv.ops.batch import Function
@@ -38,26 +39,56 @@ def tuned_copy(logits: Function, batch: Features, checked: int) -> TunedCopy:
     """
     # In a flat patch, rounding decides which cell wins a pooling, and so moves the gradient.
     x = tf.constant(batch * np.random.default_rng(0).uniform(0.98, 1, batch.shape), tf.float32)
-    try:
-        traced = trace(logits, batch.shape)
-        frozen = program.read(freeze(traced) if calls_others(traced) else traced)
+    with _or_unsupported():
+        frozen = _frozen(logits, batch.shape)
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
             pending = pool.submit(trace(with_gradient(logits), x[:checked].shape), x[:checked])
             rewritten = rewrites.optimise(frozen)
             found = with_gradient(functools.partial(kernels.execute, rewritten))(x)
             expected = pending.result()
-    except tf.errors.ResourceExhaustedError:
-        raise
-    except (LookupError, TypeError, ValueError, tf.errors.OpError) as error:
-        raise Unsupported(
-            f"rewriting it raised {type(error).__name__}: {summary(error)}"
-        ) from error
     for name, ours, theirs in zip(_TOLERANCES, found, expected, strict=True):
         if ours is None or theirs is None:
             raise Unsupported("no gradient reaches its input")
         if not _near(ours, theirs, _TOLERANCES[name]):
             raise Unsupported(f"the copy's {name} differ from the model's")
     return TunedCopy(frozen, rewritten)
+
+
+def smoothed_copy(logits: Function, batch: Features, frozen: Node | None) -> Node:
+    """A copy with the same logits, and other gradients where the model's are rough or its own.
+
+    `frozen` is that of the tuned copy, if there is one.
+
+    Raises:
+        Unsupported: With the reason why there is none.
+    """
+    x = tf.constant(batch)
+    with _or_unsupported():
+        smoothed = smoothing.with_secants(frozen or _frozen(logits, batch.shape))
+        if smoothed is frozen:
+            raise Unsupported("it has nothing to smooth")
+        rewritten = rewrites.optimise(smoothed)
+        found, gradient = with_gradient(functools.partial(kernels.execute, rewritten))(x)
+    if gradient is None or not np.isfinite(found).all():
+        raise Unsupported("no gradient reaches its input")
+    return rewritten
+
+
+def _frozen(logits: Function, shape: tuple[int, ...]) -> Node:
+    traced = trace(logits, shape)
+    return program.read(freeze(traced) if calls_others(traced) else traced)
+
+
+@contextlib.contextmanager
+def _or_unsupported() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError:
+        raise
+    except (LookupError, TypeError, ValueError, tf.errors.OpError) as error:
+        raise Unsupported(
+            f"rewriting it raised {type(error).__name__}: {summary(error)}"
+        ) from error
 
 
 def _near(found: tf.Tensor, expected: tf.Tensor, tolerance: float) -> bool:

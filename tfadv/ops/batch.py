@@ -50,6 +50,17 @@ def largest(scores: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     return tf.reshape(chosen, scores.shape)
 
 
+def least(fits: Function, low: tf.Tensor, high: tf.Tensor, halvings: int) -> tf.Tensor:
+    """For each sample, about the least number from `low` to `high` that `fits`, as `high` must."""
+
+    def halved(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        middle = (low + high) / 2
+        is_enough = fits(middle)
+        return tf.where(is_enough, low, middle), tf.where(is_enough, middle, high)
+
+    return tf.while_loop(lambda *_: True, halved, (low, high), maximum_iterations=halvings)[1]
+
+
 @full_precision()
 def in_batches(
     function: Callable[..., tf.Tensor], batch_size: int, *arrays: np.ndarray, pad: bool = True

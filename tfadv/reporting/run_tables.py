@@ -7,7 +7,7 @@ from tfadv.reporting.tables import Table, share
 from tfadv.result import UNITS
 from tfadv.storage.schema import Entry, Gate, Group, Run, Scores
 
-NORMS = {"linf": "L∞", "l2": "L2", "l0": "L0"}
+NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 _BUDGET = {
     "data": "eps",
     "scale": "eps (sd)",
@@ -91,7 +91,7 @@ def attacks(run: Run) -> Table:
             entry["attack"],
             entry["norm"],
             f"{entry['eps']:.4g}",
-            f"{robust} masked" if entry["masked_rows"] else robust,
+            f"{robust}, {entry['masked_rows']:,} untested" if entry["masked_rows"] else robust,
             share(entry["success_rate"]),
             f"{entry['seconds']:.2f}",
         ]

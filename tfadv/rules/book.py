@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from tfadv.data.labels import positions
 from tfadv.errors import InputError
 from tfadv.result import Flags
+from tfadv.rules.linear import linear_relations
 from tfadv.rules.relations import Relation, parse
 from tfadv.utils.arrays import ArrayOrTensor, module_of
 
@@ -61,6 +62,7 @@ class Rulebook:
         parsed = [relation for text in relations for relation in parse(text, names, source)]
         self.relations = self._in_order([r for r in parsed if not self._as_range(r)])
         self._check_chains()
+        self.linear = linear_relations(self.relations, len(names))
 
     def checks(self, rows: ArrayOrTensor) -> Iterator[tuple[str, list[int], ArrayOrTensor]]:
         """Each rule on a row's values: its text, its columns, and the rows that keep to it."""

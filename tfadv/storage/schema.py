@@ -14,7 +14,7 @@ T = TypeVar("T")
 FORMAT = 1
 
 Json = dict[str, Any]
-Norm = Literal["linf", "l2", "l0"]
+Norm = Literal["linf", "l2", "l1", "l0"]
 Kind = Literal["array", "image", "radio", "table"]
 Interval = list[float]
 Rate = float | None  # None where there is nothing to count.
@@ -74,6 +74,8 @@ class Entry(Scores):
     success_rate: Rate
     median_distance: float | None
     masked_rows: int
+    status: NotRequired[dict[str, int]]
+    untested: NotRequired[dict[str, int]]
     seconds: float
     seconds_per_row: float
     settings: Json

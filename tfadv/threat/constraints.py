@@ -14,11 +14,11 @@ from tfadv.errors import InputError
 from tfadv.result import Flags, Index
 from tfadv.storage.schema import Norm
 from tfadv.threat.feasible import feasible
-from tfadv.threat.region import RegionArrays
+from tfadv.threat.region import SUM_ERROR, RegionArrays
 from tfadv.threat.threat import Threat
 from tfadv.utils.arrays import ArrayOrTensor, Features, Floats, is_tensor, module_of
 
-_ORDERS = {"linf": np.inf, "l2": 2, "l0": 0}
+_ORDERS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
 
 
 class Constraints:
@@ -52,7 +52,7 @@ class Constraints:
             high = xp.minimum(high, ceiling)
 
         origin = xp.asarray(self.features, np.float32)
-        self.arrays = RegionArrays(origin, _in_float32(budget, self.norm, x.shape[0]))
+        self.arrays = RegionArrays(origin, in_float32(budget, self.norm, x.shape[0]))
         if threat.scale is not None:
             self.arrays = self.arrays._replace(scale=self._full(self.scale, np.float32))
         if self.bounded or is_tensor(movable) or not movable.all():
@@ -150,10 +150,10 @@ def _check_bounds(values: Floats, movable: Flags, low: np.ndarray, high: np.ndar
         )
 
 
-def _in_float32(budget: ArrayLike, norm: Norm, count: int) -> Features:
-    """The budget rounded down, with room for the rounding of an L2 norm."""
+def in_float32(budget: ArrayLike, norm: Norm, count: int) -> Features:
+    """The budget rounded down, with room for the rounding of a norm's sum."""
     exact = np.broadcast_to(budget, count).astype(float)
     if norm == "l0":
         exact = np.floor(exact)
-    eps = (exact * (1 - 1e-6) if norm == "l2" else exact).astype(np.float32)
+    eps = (exact * (1 - SUM_ERROR.get(norm, 0))).astype(np.float32)
     return np.where(eps > exact, np.nextafter(eps, np.float32(0)), eps)

@@ -17,8 +17,12 @@ class Goal(abc.ABC):
     targeted: ClassVar[bool]  # Whether that is the target, and not the true class.
 
     @abc.abstractmethod
+    def margins(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        """A column for each way to reach the goal, such as each wrong class; -∞ for no way."""
+
     def margin(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         """By how much each sample is past the boundary; negative until the goal is reached."""
+        return tf.reduce_max(self.margins(logits, label), axis=1)
 
     @abc.abstractmethod
     def loss(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
@@ -35,8 +39,9 @@ class AnyWrongClass(Goal):
 
     targeted = False
 
-    def margin(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-        return -_lead(logits, label)
+    def margins(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        own, others = split(logits, label)
+        return others - own[:, None]
 
     def loss(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         return -log_odds(logits, label)
@@ -51,8 +56,9 @@ class TargetClass(Goal):
 
     targeted = True
 
-    def margin(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-        return _lead(logits, label)
+    def margins(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        own, others = split(logits, label)
+        return own[:, None] - tf.reduce_max(others, axis=1, keepdims=True)
 
     def loss(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         return log_odds(logits, label)
@@ -76,8 +82,3 @@ def log_odds(logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
     """log(p / (1 - p)) of `label`. It has cross-entropy's direction, and never underflows."""
     own, others = split(logits, label)
     return own - tf.reduce_logsumexp(others, axis=1)
-
-
-def _lead(logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-    own, others = split(logits, label)
-    return own - tf.reduce_max(others, axis=1)

@@ -1,17 +1,20 @@
 """Where a batch's perturbations may lie: the geometry that attacks use inside the engine's loop."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfadv.encoding import Encoding
-from tfadv.ops.batch import choose, flatten, largest, length
-from tfadv.rules import Rulebook
+from tfadv.ops.batch import choose, flatten, largest, least, length
+from tfadv.rules import Rulebook, linear
 from tfadv.rules.repair import tangled
 from tfadv.storage.schema import Norm
 from tfadv.threat.feasible import feasible
+
+SUM_ERROR = {"l2": 1e-6, "l1": 1e-5}  # By what share float32 may get a norm wrong.
 
 
 class RegionArrays(NamedTuple):
@@ -80,6 +83,8 @@ class Region:
         """Each sample's norm."""
         if self.norm == "l0":
             return tf.reduce_sum(tf.cast(flatten(delta) != 0, tf.float32), axis=1)
+        if self.norm == "l1":
+            return tf.reduce_sum(abs(flatten(delta)), axis=1)
         return tf.reduce_max(abs(flatten(delta)), axis=1) if self.norm == "linf" else length(delta)
 
     def span(self) -> tf.Tensor:
@@ -114,8 +119,44 @@ class Region:
         return tf.reduce_sum(flatten(a * b), axis=1)
 
     def steepest(self, gradient: tf.Tensor) -> tf.Tensor:
-        """The step of norm 1 that gains most along `gradient`, however small that is."""
+        """The step of norm 1 that gains most along `gradient`, however small that is.
+
+        Under L1 every value moves by up to 1, and the projection then picks among them.
+        """
+        if self.norm == "l1":
+            return self.relative(gradient)
         return tf.sign(gradient) if self.norm == "linf" else self.unit(gradient)
+
+    def slope(self, gradient: tf.Tensor) -> tf.Tensor:
+        """The most that a step of norm 1 gains along `gradient`: its dual norm."""
+        if self.norm == "l1":
+            return tf.reduce_max(abs(flatten(gradient)), axis=1)
+        return self.dot(gradient, self.steepest(gradient))
+
+    def edge(self, direction: tf.Tensor) -> tf.Tensor:
+        """The whole budget, spent in a direction. Under L0, on its largest values."""
+        if self.norm == "l0":
+            chosen = largest(abs(direction), self.budget)
+            return tf.where(chosen, tf.sign(direction) * self.span(), 0.0)
+        step = self.steepest(direction)
+        if self.norm == "l1":
+            step = tf.math.divide_no_nan(step, self.per_sample(self.magnitude(step)))
+        return self.eps * step
+
+    def along_relations(self, gradient: tf.Tensor, delta: tf.Tensor) -> tf.Tensor:
+        """`gradient`, turned so that it runs along each linear relation that `delta` has met."""
+        if self.book is None or not len(self.book.linear.limits):
+            return gradient
+
+        def can_move(direction: tf.Tensor) -> tf.Tensor:
+            way = self.unblocked(tf.cast(tf.sign(direction), tf.float32), delta)
+            return (way != 0) & (way * delta < self.eps)
+
+        values = self.values(delta)
+        step = 1e-3 * (1 + abs(delta))
+        stretch = (self.values(delta + self.movable(step)) - values) / _wide(step)
+        turned = linear.along(self.book.linear, _wide(gradient), values, stretch, can_move)
+        return tf.cast(turned, tf.float32)
 
     def relative(self, values: tf.Tensor) -> tf.Tensor:
         """`values` over each sample's largest size."""
@@ -140,8 +181,23 @@ class Region:
         if self.norm == "l0":
             delta = self.clip(delta)
             return tf.where(largest(abs(delta), self.arrays.eps), delta, 0.0)
+        if self.norm == "l1":
+            return self._project_l1(delta)
         size = self.per_sample(self.magnitude(delta))
         return self.clip(tf.where(size > self.eps, delta * (self.eps / size), delta))
+
+    def _project_l1(self, delta: tf.Tensor) -> tf.Tensor:
+        """The nearest point within both the ball and the bounds (Croce and Hein 2021)."""
+
+        def shrunk(by: tf.Tensor) -> tf.Tensor:
+            return self.clip(tf.sign(delta) * tf.nn.relu(abs(delta) - self.per_sample(by)))
+
+        def fits(by: tf.Tensor) -> tf.Tensor:
+            return self.magnitude(shrunk(by)) <= self.budget
+
+        most = tf.reduce_max(abs(flatten(delta)), axis=1)
+        none = tf.zeros_like(most)
+        return shrunk(tf.where(fits(none), none, least(fits, none, most, 24)))
 
     def repair(self, delta: tf.Tensor) -> tf.Tensor:
         """A feasible point near `delta`, and no farther out."""
@@ -151,18 +207,44 @@ class Region:
             return self._round(delta)
         start = self.arrays.values
         tangled_columns = tangled(book)
-        kept = tf.zeros_like(delta)
+
+        def in_range(values: tf.Tensor) -> tf.Tensor:
+            """A delta in float32 may miss the end of a range by a hair."""
+            return tf.clip_by_value(
+                values, tf.minimum(start, book.low), tf.maximum(start, book.high)
+            )
+
+        def mended(delta: tf.Tensor) -> tf.Tensor:
+            values = self.values(self._round(delta))
+            return feasible(values, start, self.arrays.integer, book, in_range)
+
+        if not tangled_columns.any():
+            return self.clip(self._delta(mended(delta)))
+
+        def shorter(share: tf.Tensor, kept: tf.Tensor, done: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            values = mended(delta * tf.where(tangled_columns, share, 1.0))
+            change = self._delta(values)
+            projected = self.project(change)
+            inside = tf.reduce_all(abs(projected - change) <= 1e-6 * abs(change), axis=1)
+            valid = ~done & inside & book.keeps(values, start)
+            return share - 0.25, choose(valid, projected, kept), done | valid
+
         # Where mending leaves the region, try a shorter change of the columns concerned.
-        for share in (0, 0.25, 0.5, 0.75, 1) if tangled_columns.any() else (1,):
-            values = self.values(self._round(delta * np.where(tangled_columns, share, 1)))
-            values = feasible(values, start, self.arrays.integer, book)
-            mended = self._delta(values)
-            if not tangled_columns.any():
-                return self.clip(mended)
-            inside = abs(self.project(mended) - mended) <= 1e-6 * abs(mended)
-            valid = tf.reduce_all(inside, axis=1) & book.keeps(values, start)
-            kept = choose(valid, self.project(mended), kept)
-        return kept
+        return tf.while_loop(
+            lambda share, _, done: (share >= 0) & ~tf.reduce_all(done),
+            shorter,
+            (tf.constant(1.0), tf.zeros_like(delta), tf.zeros(delta.shape[0], tf.bool)),
+        )[1]
+
+    def onto_sums(self, delta: tf.Tensor) -> tf.Tensor:
+        """About the nearest point that keeps to the linear relations of several columns."""
+        if self.book is None or not self.book.linear.sums.any():
+            return delta
+        reach = self.per_sample(tf.reduce_max(abs(delta), axis=1)) * tf.ones_like(delta)
+        low, high = (self.values(self.clip(way * reach)) for way in (-1, 1))
+        values = self.values(delta)
+        moved = linear.onto(self.book.linear, values, low, high)
+        return tf.where(moved == values, delta, self._delta(moved))
 
     def values(self, delta: tf.Tensor) -> tf.Tensor:
         """The changed sample in the data's own units, in float64."""
@@ -172,22 +254,51 @@ class Region:
         return start + tf.where(delta == 0, change - tf.stop_gradient(change), change)
 
     def _delta(self, values: tf.Tensor) -> tf.Tensor:
-        change = self.encoding.scale(values) - self.encoding.scale(self.arrays.values)
-        return tf.cast(change / _wide(self.scale), tf.float32)
+        start = self.arrays.values
+        change = self.encoding.scale(values) - self.encoding.scale(start)
+        # XLA may round the two scalings differently, and a frozen value must not move at all.
+        return tf.where(values == start, 0.0, tf.cast(change / _wide(self.scale), tf.float32))
 
     def _round(self, delta: tf.Tensor) -> tf.Tensor:
         """Round integer values: to the nearest where that is allowed, else towards zero."""
         start = self.arrays.values
         change = self.values(delta) - start
+        whole = tf.floor(abs(change) * (1 + 1e-7))
 
         def rounded(steps: tf.Tensor) -> tf.Tensor:
-            return tf.where(self.arrays.integer, self._delta(start + steps), delta)
+            moved = self._delta(start + tf.sign(change) * steps)
+            return tf.where(self.arrays.integer, moved, delta)
 
-        near = rounded(tf.round(change))
-        safe = rounded(tf.sign(change) * tf.floor(abs(change) * (1 + 1e-7)))
-        near = tf.where(self.clip(near) == near, near, safe)
+        inner = rounded(whole)
+        outer = rounded(whole + 1)
+        outer = tf.where(self.clip(outer) == outer, outer, inner)
+        rest = tf.cast(abs(change) - whole, tf.float32)
+        near = tf.where(rest > 0.5, outer, inner)
+        if self.norm in SUM_ERROR:
+            size = tf.maximum(self.magnitude(delta), self.magnitude(near))
+            return self._spread(inner, outer, rest, tf.minimum(size, self.budget))
         size = abs(near) if self.norm == "linf" else self.per_sample(self.magnitude(near))
-        return tf.where(size <= self.eps, near, safe)
+        return tf.where(size <= self.eps, near, inner)
+
+    def _spread(
+        self, inner: tf.Tensor, outer: tf.Tensor, rest: tf.Tensor, size: tf.Tensor
+    ) -> tf.Tensor:
+        """Round the values with the largest `rest` outwards, for as long as the norm is `size`.
+
+        Rounding each to the nearest would lose a change that is spread thinly over many values.
+        """
+        count = math.prod(self.shape)
+        # An order among equal rests, with no pattern in space.
+        order = (np.arange(count) * (math.sqrt(5) - 1) / 2 % 1).reshape(self.shape)
+        rest *= np.float32(1 - 0.01 * order)
+
+        def above(level: tf.Tensor) -> tf.Tensor:
+            return tf.where(rest > self.per_sample(level), outer, inner)
+
+        def fits(level: tf.Tensor) -> tf.Tensor:
+            return self.magnitude(above(level)) <= size
+
+        return above(least(fits, tf.zeros_like(size), tf.ones_like(size), 18))
 
 
 def _wide(value: tf.Tensor | float) -> tf.Tensor:

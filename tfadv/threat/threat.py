@@ -60,7 +60,7 @@ class Threat:
         rules: Rules | str | Path | None = None,
     ):
         if norm not in typing.get_args(Norm):
-            raise InputError(f"Expected the norm linf, l2 or l0, received {norm!r}.")
+            raise InputError(f"Expected the norm linf, l2, l1 or l0, received {norm!r}.")
         self.norm = norm
         self.eps = read_budget(eps)
         self.bounds = read_bounds(bounds)
