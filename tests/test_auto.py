@@ -30,6 +30,7 @@ def distances(norm):
     ("name", "norm"),
     [("ddn", "l2"), *((name, norm) for name in ("fmn", "auto") for norm in ("l2", "linf", "l1"))],
 )
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_minimum_norms_are_the_closed_forms(name, norm):
     ratio = tfadv.run(LINEAR, X, attack=name, threat=Threat(norm)).distance / distances(norm)
     assert ratio.min() > 0.999 and np.median(ratio) < (1.03 if name == "ddn" else 1.01)

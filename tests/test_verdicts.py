@@ -245,7 +245,7 @@ def test_a_setting_is_applied_or_refused(command, tmp_path, monkeypatch):
     seed=st.integers(0, 1000),
 )
 def test_auto_is_the_closed_form_on_any_linear_model(classes, size, form, seed):
-    """Classes differ up to 30 times in steepness. Samples within 2% of the boundary may go either way."""
+    """Classes differ up to 30 times in steepness. A sample within 2% of the budget is exempt."""
     rng = np.random.default_rng(seed)
     steepness = np.exp(rng.uniform(0, np.log(30), classes))
     weights = np.float32(rng.normal(size=(30, classes)) * steepness)

@@ -52,7 +52,7 @@ def named(name: str, **settings: object) -> Method:
 
 
 def each_named(names: Sequence[str], **settings: object) -> list[Method]:
-    """Attacks from their names, each with the `settings` that it has. Some attack must have each."""
+    """Attacks from their names, each with those of the `settings` that it has. None may be idle."""
     if unknown := [name for name in names if name.lower() not in ATTACKS]:
         raise InputError(f"Expected an attack among {', '.join(ATTACKS)}, received {unknown[0]!r}.")
     kinds = [ATTACKS[name.lower()] for name in names]

@@ -24,7 +24,7 @@ class Climb(Attack):
     """Projected ascent with momentum, whose step falls along a cosine.
 
     In the first half of the steps, the gradient passes each ReLU as if its corner were rounded, by
-    less and less. So it sees the units that are off but within reach, which the true gradient hides.
+    less and less. So it sees the units that are off but within reach; the true gradient hides them.
 
     Args:
         seeks: Whether a sample may have no budget. Its radius then follows the linearised boundary,

@@ -55,7 +55,7 @@ def with_secants(root: Node) -> Node:
     order = nodes(root)
     source: dict[Node, Node] = {}  # The tensor that a node is an elementwise function of.
     readers = collections.defaultdict(list)
-    rough = set()
+    rough = set[Node]()
     for node in order:
         sources = {source[parent] for parent in node.parents}
         same_shape = all(parent.shape == node.shape for parent in node.parents)

@@ -75,7 +75,7 @@ def along(
 def onto(linear: Linear, values: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
     """About the nearest values from `low` to `high` that keep to the `sums`."""
     for number in np.tile(np.flatnonzero(linear.sums), _ROUNDS):
-        one = Linear(*(array[..., number : number + 1] for array in linear))
+        one = Linear._make(array[..., number : number + 1] for array in linear)
         excess = values @ one.weights - one.limits
         if not one.equal[0]:
             excess = tf.where(

@@ -29,7 +29,7 @@ def _room(trials: Trials, index: Index, way: int, room: Features, reach: Floats)
     region = trials.region
     shape = room.shape
     flat = (len(index), -1)
-    start = way * np.float64(region.origin[index]).reshape(flat)
+    start = way * region.origin[index].reshape(flat).astype(float)
     scale = np.ones_like(start) if region.scale is None else region.scale[index].reshape(flat)
     room = room.reshape(flat).copy()
     farthest = start + scale * np.minimum(room, reach[:, None])

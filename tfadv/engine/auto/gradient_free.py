@@ -53,15 +53,15 @@ class GradientFree:
         Few samples get here, so each fills the batch with chains, and the best chain goes on.
         """
         attack = Square(steps=max(self.queries // (_CHAINS * _ROUNDS), 1) + 1, share=_FINE)
+        best = best.copy()
         for number in range(_ROUNDS):
             left = self._unbroken(index, budget)
             if not len(left):
                 return
-            index, budget, best = (array[left] for array in (index, budget, best))
-            which = np.repeat(np.arange(len(index)), _CHAINS)
+            which = np.repeat(left, _CHAINS)
             draw = np.resize(np.arange(_CHAINS), len(which)) + number * _CHAINS
             ends = self._run(attack, index[which], budget[which], best[which], draw)
-            best = ends.best[best_of_each(which, ends.margin)]
+            best[left] = ends.best[best_of_each(which, ends.margin)]
 
     def _unbroken(self, index: Index, budget: Floats) -> Index:
         return np.flatnonzero(~self.trials.result.succeeds_within(budget, index))

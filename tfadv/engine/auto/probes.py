@@ -43,7 +43,7 @@ class Probes:
         return (self.promise > _CLEAR * self.noise) & (gain < 0.1 * self.promise)
 
     def within_reach(self, width: int) -> Flags:
-        """False where even a model that adds up every value's effect stays far from the boundary."""
+        """False where all the values' effects together would stay far from the boundary."""
         is_flat = self.steepness.max(axis=1) <= self.noise
         return is_flat | np.any(3 * np.sqrt(width) * self.steepness >= self.gaps, axis=1)
 
@@ -70,7 +70,8 @@ def probe(
 
     def anywhere(task: Task, part: slice) -> tf.Tensor:
         region = task.region
-        return region.per_sample(np.float32(number[part] > 0)) * region.edge(trials.noise(task))
+        share = np.float32(np.where(number[part] > 0, 0.999, 0))  # Rounding must not take it out.
+        return region.per_sample(share) * region.edge(trials.noise(task))
 
     ends = query(which, number, anywhere, np.where(number == 0, 2, _SMALL))
 
@@ -85,7 +86,8 @@ def probe(
     clean = margins[0]
     noise = each(ends.noise).max(axis=0)
     steepness = _rms_change(margins[1:], clean)
-    signs = each(ends.zero_gradient).all(axis=0) * Sign.ZERO_GRADIENT.value
+    signs = np.zeros(count, int)
+    signs |= each(ends.zero_gradient).all(axis=0) * Sign.ZERO_GRADIENT.value
     signs |= each(ends.saw_nan).any(axis=0) * Sign.NAN.value
 
     if small_steps:  # Along a true gradient, a small step gains what it promises.
@@ -121,4 +123,4 @@ def probe(
 def _rms_change(margins: Features, clean: Features) -> Features:
     with np.errstate(invalid="ignore"):
         changes = np.nan_to_num(np.float64(margins) - clean, posinf=0, neginf=0)
-    return np.float32(np.sqrt(np.mean(changes**2, axis=0)))
+    return np.sqrt(np.mean(changes**2, axis=0)).astype(np.float32)
