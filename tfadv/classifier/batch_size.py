@@ -45,6 +45,10 @@ class BatchSizes:
         fixed = max(32, 2**16 // self.widest)
         return min(sizes, key=lambda size: math.ceil(count / size) * (size + fixed))
 
+    def is_short(self, count: int) -> bool:
+        """Whether some tens of steps for each sample end sooner in graph mode than compiled."""
+        return count * self.widest < 2**21 and not (on_gpu() or self.recurrent)
+
     def for_trials(self, batch_size: int) -> int:
         """For many rounds of searches. Most have few samples, and a batch costs as if full."""
         work = max(self.products, self.weight_count)

@@ -31,7 +31,7 @@ class CompiledKernel:
     def of(cls, kernel: Kernel, batch: Batch) -> Self:
         """The kernel's traces, which are an earlier one's if that differed only in numbers."""
         key = _trace_key(kernel), tuple(array is None for array in batch.region)
-        kept = kernel.search.kernels
+        kept = kernel.kept
         with _TRACING:
             compiled = kept[key] = kept.pop(key, None) or cls(kernel)
             if len(kept) > _KERNELS_KEPT:
@@ -85,7 +85,7 @@ def _trace_key(kernel: Kernel) -> Hashable:
         if name != "restarts"  # The loop runs one start at a time.
     )
     threat = kernel.norm, kernel.book and kernel.book.key, kernel.encoding, kernel.goal
-    return type(kernel.attack), settings, kernel.early_stop, threat
+    return type(kernel.attack), settings, kernel.early_stop, threat, kernel.search.xla
 
 
 def _hashable(value: object) -> Hashable:

@@ -71,13 +71,21 @@ class Progress(NamedTuple):
 class Kernel:
     """One attack's loop over one way of computing logits. It keeps none of the problem's data."""
 
-    def __init__(self, problem: Problem, search: SearchModel, attack: Attack, early_stop: bool):
+    def __init__(
+        self,
+        problem: Problem,
+        search: SearchModel,
+        attack: Attack,
+        early_stop: bool,
+        compiles: bool = True,
+    ):
+        self.kept = search.kernels
         self.model = problem.model
         self.goal = problem.goal
         self.encoding = problem.encoding
         self.norm = problem.threat.norm
         self.book = problem.threat.book
-        self.search = search
+        self.search = search if compiles else dataclasses.replace(search, xla=False)
         self.attack = attack
         self.early_stop = early_stop
 

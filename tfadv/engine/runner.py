@@ -44,6 +44,7 @@ class Runner:
             untested. Otherwise that is an error.
 
     Attributes:
+        is_short: Whether all the samples together are too few to repay compiling Auto's loops.
         fallbacks: Where a search took a slower way than usual, and why.
     """
 
@@ -65,6 +66,7 @@ class Runner:
             batch_size = min(batch_size, 1 << (count - 1).bit_length())
         self.problem = problem
         self.seed = seed
+        self.is_short = problem.model.batch_sizes.is_short(count)
         self.batch_size = batch_size
         self.early_stop = early_stop
         self.has_other_attacks = has_other_attacks

@@ -19,9 +19,10 @@ SOFTNESS = 4.0
 
 _LIKELY = 0.6  # The closeness, found or expected, from which a rival is worth a look.
 _RIVALS_AT_ONCE = 9
-# The closeness from which a rival gets a further search, and that search's share of the steps.
-_LADDER = ((0.6, 0.12), (0.8, 0.25))
-_CLOSE = 0.93  # From here on, full searches.
+_CLOSE = 0.93
+# The closeness from which a rival gets further searches, their share of the steps, and their
+# softness. A soft gradient and the true one lead to different peaks, so a rival gets both.
+_LADDER = ((_LIKELY, 0.12, (0.5,)), (0.8, 0.15, (SOFTNESS, 0.0)))
 _RESTART_SOFTNESS = (1.0, 8.0, 0.0)
 
 
@@ -57,17 +58,22 @@ class Ascent:
         return ~self.trials.result.succeeds_within(self.budget, self.index)
 
     def run(self, *, thorough: bool, small_steps: bool) -> None:
-        """A short search; then a test of the gradient, the rivals, and more for close samples."""
+        """Two short searches; then a test of the gradient, the rivals, and more for close samples."""
         first = self._climb(np.arange(len(self.index)), ANY_RIVAL, 0.1)
         self.signs |= first.saw_nan * np.uint8(Sign.NAN)
         if not len(left := np.flatnonzero(self.unbroken)):
             return
+        margins = first.state["margins"]
+        plain = self._climb(left, ANY_RIVAL, 0.06, softness=0.0)
+        margins[left] = np.maximum(margins[left], plain.state["margins"])
+        if not len(left := np.flatnonzero(self.unbroken)):
+            return
         probes = probe(self.trials, self.model_at, self.index[left], self.budget[left], small_steps)
-        margins = first.state["margins"][left]
+        margins = margins[left]
         self._look_at_rivals(left, probes, margins, thorough)
         if thorough:
-            for least, share in _LADDER:
-                self._aim(left, margins, _closeness(margins, probes) >= least, share)
+            for least, share, each in _LADDER:
+                self._aim(left, margins, _closeness(margins, probes) >= least, share, each)
             close = _closeness(margins, probes) >= _CLOSE
             softness = np.resize(_RESTART_SOFTNESS, self.auto.restarts)
             self._aim(left, margins, close, 0.5, softness)

@@ -34,7 +34,7 @@ class GradientFree:
         if not len(index):
             return rose
         none = np.zeros_like(self.trials.region.origin[index])
-        clean = self._run(Columns(steps=1), index, budget, none)
+        clean = self._run(Square(steps=1), index, budget, none, steps=self.queries)
         margin = clean.margin.copy()
         if self.covers_every_value:
             margin = self.by_columns(index, budget, none)
@@ -73,6 +73,7 @@ class GradientFree:
         budget: Floats,
         first: Features | None,
         draw: Index | int = 0,
+        steps: int | None = None,
     ) -> Ends:
         def start(task: Task, part: slice) -> State:
             if first is None:
@@ -80,5 +81,12 @@ class GradientFree:
             return attack.resume(task, tf.constant(first[part]))
 
         return self.trials.run(
-            attack, self.model_at, index, budget, draw, start, steps=attack.steps, name=attack.name
+            attack,
+            self.model_at,
+            index,
+            budget,
+            draw,
+            start,
+            steps=steps or attack.steps,
+            name=attack.name,
         )

@@ -12,7 +12,7 @@ from tfadv.engine.auto.trials import ModelAt, Trials
 from tfadv.result import Flags, Index, Sign
 from tfadv.utils.arrays import Floats
 
-_NEARLY_BROKEN = 0.98  # The closeness from which Square's queries are spent.
+_NEARLY_BROKEN = 0.99  # The closeness from which Square's queries are spent.
 
 
 class Suite:

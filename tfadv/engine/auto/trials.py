@@ -27,6 +27,7 @@ ModelAt = Callable[[int], SearchModel]  # For each batch size.
 # From some trials' task and their positions among all the trials, to their first state.
 Start = Callable[[Task, slice], State]
 
+_FEW_STEPS = 500
 _NOISE_WINDOWS = 2**16
 _VALUES_AT_ONCE = 2**20  # For each thread.
 
@@ -109,10 +110,11 @@ class Trials:
         draws = np.broadcast_to(draw, len(index))
         cancelled = threading.Event()
         building = threading.Lock()
+        compiles = steps > _FEW_STEPS or not self.runner.is_short
 
         def kernel_at(size: int) -> Kernel:
             with building:
-                return Kernel(self.problem, model_at(size), attack, early_stop=True)
+                return Kernel(self.problem, model_at(size), attack, True, compiles)
 
         def some(batch_size: int, part: slice) -> Progress:
             region = take(self.region, index[part])._replace(eps=eps[part])
