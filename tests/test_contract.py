@@ -9,6 +9,7 @@ from helpers import Case, body, check, norms, predict, rows, sequential
 
 import tfadv
 from tfadv import Classifier
+from tfadv.classifier.batch_size import BatchSizes
 from tfadv.engine.compiled import CompiledKernel
 from tfadv.engine.prepare import prepare
 
@@ -120,7 +121,8 @@ def test_new_budgets_steps_and_sample_counts_trace_nothing(case, monkeypatch):
         assert len(result) == count
 
 
-def test_graph_mode_at_another_batch_size_agrees_with_xla(case, request):
+def test_graph_mode_at_another_batch_size_agrees_with_xla(case, request, monkeypatch):
+    monkeypatch.setattr(BatchSizes, "is_short", lambda *_: False)
     threat = {"eps": case.eps / 4}
     compiled = case.run(COMPILED, X, Y, threat)
     assert prepare(COMPILED, X).model.tuned(8).xla

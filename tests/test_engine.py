@@ -182,3 +182,32 @@ def test_cores_are_counted_within_a_containers_limit(files, limit, tmp_path, mon
     monkeypatch.setattr(hardware, "_CONTROL_GROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
     assert hardware.core_count.__wrapped__() == limit
+
+
+@pytest.mark.usefixtures("graph_mode")
+@pytest.mark.parametrize("attack", ["pgd", "auto"])
+def test_a_batch_shrinks_as_its_samples_finish_if_the_model_is_heavy(attack, monkeypatch):
+    model, x, threat = Classifier(sequential(*body())), rows(64), Threat("linf", 0.3)
+    expected = tfadv.run(model, x, attack=attack, threat=threat, batch_size=64)
+    sizes, call = [], CompiledKernel.__call__
+
+    def counted(compiled, *arguments):
+        sizes.append(compiled.kernel.search.batch_size)
+        return call(compiled, *arguments)
+
+    monkeypatch.setattr(CompiledKernel, "__call__", counted)
+    monkeypatch.setattr(BatchSizes, "for_trials", lambda _, size: size)
+    prepare(model, x).model.batch_sizes.products = 2**29
+    found = tfadv.run(model, x, attack=attack, threat=threat, batch_size=64)
+    assert sizes[0] == 64 and 8 in sizes
+    np.testing.assert_array_equal(found.success, expected.success)
+    np.testing.assert_allclose(found.adversarial, expected.adversarial, atol=1e-5)
+
+
+def test_with_no_gradient_and_no_budget_auto_still_comes_near_the_boundary():
+    x = rows(16, (6,))
+    problem = prepare(lambda x: x @ WEIGHTS, x, Threat("linf"))
+    nearest = tfadv.run(lambda x: x @ WEIGHTS, x, attack="deepfool", threat=Threat("linf"))
+    problem = dataclasses.replace(problem, model=NumPyModel())
+    (result,) = at_budgets(Runner(problem), problem.shard(problem.index), tfadv.Auto(queries=100))
+    assert result.success.all() and np.median(result.distance / nearest.distance) < 1.01

@@ -271,3 +271,30 @@ def test_auto_is_the_closed_form_on_any_linear_model(classes, size, form, seed):
     is_clear = abs(distance / eps - 1) > 0.02
     np.testing.assert_array_equal(result.success[is_clear], distance[is_clear] < eps)
     assert form == "rounded" or not any("radient" in str(each.message) for each in warned)
+
+
+@pytest.mark.parametrize(("norm", "eps"), [("l1", 1), ("l1", 4), ("l2", 1), ("l2", 4)])
+def test_integer_data_may_spend_its_budget_to_the_last_step(norm, eps):
+    x = np.uint8([[100, 100, 100, 100], [99, 100, 100, 100]])
+    model = Classifier(lambda x: x[:, :1] - (99.5 + eps))
+    result = tfadv.run(model, x, attack="auto", threat=Threat(norm, eps))
+    assert result.status.tolist() == ["broken", "survived"] and result.distance[0] == eps
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_budget_under_one_step_of_the_columns_that_matter_is_no_masking():
+    x = np.c_[np.arange(30.0), np.ones(30)]
+    threat = Threat("linf", 0.4, integer=[True, False])
+    result = tfadv.run(lambda x: x @ [[1.0], [0.01]] - 14.5, x, attack="auto", threat=threat)
+    assert set(result.status) == {"survived"}
+
+
+def test_rounded_activations_hide_nothing_that_a_random_search_finds():
+    first, second, x = rows(6, (8,), seed=1), rows(8, (3,), seed=2), rows(64, (6,))
+    model = Classifier(lambda x: tf.round(2 * tf.nn.relu(x @ first)) / 2 @ second + [0, 0.01, 0.02])
+    result = tfadv.run(model, x, attack="auto", threat=Threat("linf", 0.2))
+    steps = np.float32(
+        np.random.default_rng(0).uniform(-0.4, 0.4, (2000, 1, 6)).clip(-0.199, 0.199)
+    )
+    found = np.any(model.predict((x + steps).reshape(-1, 6)).reshape(2000, -1) != result.y, axis=0)
+    assert found.sum() > 10 and result.success[found].all()

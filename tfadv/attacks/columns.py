@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.classifier.model import Access
+from tfadv.ops import random
 from tfadv.ops.batch import choose, flatten
 from tfadv.storage.schema import Norm
 
@@ -21,6 +22,9 @@ class Columns(Attack):
 
     Args:
         steps: The most queries that a sample makes.
+        wanders: In place of that order, give about two random values a random level with each
+            query, and accept a tie. That is for a margin that moves in jumps, whose best cell may
+            lie anywhere in the budget.
     """
 
     norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
@@ -28,6 +32,7 @@ class Columns(Attack):
     dynamic: ClassVar[tuple[str, ...]] = ("steps",)
 
     steps: int = 5000
+    wanders: bool = False
 
     def init(self, task: Task) -> State:
         return self.resume(task, task.zeros())
@@ -41,7 +46,7 @@ class Columns(Attack):
         region = task.region
         step = feedback.step
         margin = task.margin(feedback.logits)
-        gains = margin > state["best"]
+        gains = margin >= state["best"] if self.wanders else margin > state["best"]
         kept = choose(gains, state["delta"], state["kept"])
         gained = tf.where(gains, step, state["gained"])
 
@@ -50,6 +55,12 @@ class Columns(Attack):
         count = tf.maximum(places[:, -1], 1)
         chosen = tf.reshape(is_free & (places == (step // 2 % count + 1)[:, None]), kept.shape)
         way = region.per_sample(tf.cast(1 - 2 * (step % 2), tf.float32))
+        if self.wanders:
+            lots, levels = tf.unstack(
+                random.uniform(task.keys_at(step), (2, *region.shape)), axis=1
+            )
+            chosen = lots < region.per_sample(2 / tf.cast(count, tf.float32))
+            way = tf.clip_by_value(4 * levels - 2, -1, 1)
         end = region.span() if region.norm == "l0" else region.eps
         new = {
             "delta": region.project(tf.where(chosen, way * end, kept)),
@@ -57,4 +68,4 @@ class Columns(Attack):
             "best": tf.where(gains, margin, state["best"]),
             "gained": gained,
         }
-        return new, (step + 1 >= self.steps) | (step - gained >= 2 * count)
+        return new, (step + 1 >= self.steps) | ((step - gained >= 2 * count) & (not self.wanders))

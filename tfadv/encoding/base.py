@@ -27,6 +27,11 @@ class Encoding(abc.ABC):
     def layout(self, features: tf.Tensor) -> tf.Tensor:
         """The model's input, as a differentiable function of the features."""
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether any value reaches the model in other units than its own."""
+        return False
+
     def scale(self, values: ArrayOrTensor) -> ArrayOrTensor:
         """Features from values, for a NumPy array or a tensor of float64."""
         return values

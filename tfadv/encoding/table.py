@@ -105,7 +105,6 @@ class TableEncoding(Encoding):
 
     @property
     def is_scaled(self) -> bool:
-        """Whether any column reaches the model in other units than its own."""
         return any((f.knee, f.centre, f.spread) != (0, 0, 1) for f in self.features)
 
     def matched(self, data: Dataset) -> "TableEncoding":

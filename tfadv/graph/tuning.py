@@ -93,8 +93,9 @@ def _or_unsupported() -> Iterator[None]:
 
 def _near(found: tf.Tensor, expected: tf.Tensor, tolerance: float) -> bool:
     expected = np.float64(expected)
-    error = np.float64(found[: len(expected)]) - expected
-    return bool(np.linalg.norm(error) <= tolerance * np.linalg.norm(expected))
+    with np.errstate(invalid="ignore"):
+        error = np.float64(found[: len(expected)]) - expected
+        return bool(np.linalg.norm(error) <= tolerance * np.linalg.norm(expected))
 
 
 def with_gradient(function: Function) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor | None]]:

@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from tfadv.encoding import Encoding
 from tfadv.errors import InputError
 from tfadv.result import Flags, Index
-from tfadv.storage.schema import Norm
 from tfadv.threat.feasible import feasible
 from tfadv.threat.region import SUM_ERROR, RegionArrays
 from tfadv.threat.threat import Threat
 from tfadv.utils.arrays import ArrayOrTensor, Features, Floats, is_tensor, module_of
 
 _ORDERS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
+_LARGEST_EXACT_NORM = 2000  # Up to its square, float32 tells the roots of integers apart.
 
 
 class Constraints:
@@ -51,8 +51,11 @@ class Constraints:
             low = xp.maximum(low, floor)
             high = xp.minimum(high, ceiling)
 
+        is_fixed = np.asarray(False if is_tensor(movable) else ~movable)
+        is_scaled = threat.scale is not None or encoding.is_scaled
+        self._sums_are_exact = not is_scaled and bool(np.all(self.integer | is_fixed))
         origin = xp.asarray(self.features, np.float32)
-        self.arrays = RegionArrays(origin, in_float32(budget, self.norm, x.shape[0]))
+        self.arrays = RegionArrays(origin, self.in_float32(budget, x.shape[0]))
         if threat.scale is not None:
             self.arrays = self.arrays._replace(scale=self._full(self.scale, np.float32))
         if self.bounded or is_tensor(movable) or not movable.all():
@@ -106,6 +109,18 @@ class Constraints:
             return np.ones(len(self.x), bool)
         return np.any((self.arrays.low < self.arrays.high).reshape(len(self.x), -1), axis=1)
 
+    def in_float32(self, budget: ArrayLike, count: int) -> Features:
+        """Budgets rounded down, with room for the rounding of a norm's sum.
+
+        Integer changes add up exactly, and may well spend a budget to the last step.
+        """
+        exact = np.broadcast_to(budget, count).astype(float)
+        if self.norm == "l0":
+            exact = np.floor(exact)
+        needs_room = (exact > _LARGEST_EXACT_NORM) | (not self._sums_are_exact)
+        eps = (exact * (1 - needs_room * SUM_ERROR.get(self.norm, 0))).astype(np.float32)
+        return np.where(eps > exact, np.nextafter(eps, np.float32(0)), eps)
+
     def _for_values(self, name: str, array: ArrayLike | None, default: float) -> np.ndarray:
         """One of the threat's arrays, checked against the samples and shaped for their values."""
         array = np.asarray(default if array is None else array)
@@ -148,12 +163,3 @@ def _check_bounds(values: Floats, movable: Flags, low: np.ndarray, high: np.ndar
             f"The data runs from {values.min():g} to {values.max():g}, outside the bounds "
             f"{np.min(low):g} to {np.max(high):g}."
         )
-
-
-def in_float32(budget: ArrayLike, norm: Norm, count: int) -> Features:
-    """The budget rounded down, with room for the rounding of a norm's sum."""
-    exact = np.broadcast_to(budget, count).astype(float)
-    if norm == "l0":
-        exact = np.floor(exact)
-    eps = (exact * (1 - SUM_ERROR.get(norm, 0))).astype(np.float32)
-    return np.where(eps > exact, np.nextafter(eps, np.float32(0)), eps)

@@ -275,7 +275,7 @@ class Region:
         rest = tf.cast(abs(change) - whole, tf.float32)
         near = tf.where(rest > 0.5, outer, inner)
         if self.norm in SUM_ERROR:
-            size = tf.maximum(self.magnitude(delta), self.magnitude(near))
+            size = tf.maximum(1.0001 * self.magnitude(delta), self.magnitude(near))
             return self._spread(inner, outer, rest, tf.minimum(size, self.budget))
         size = abs(near) if self.norm == "linf" else self.per_sample(self.magnitude(near))
         return tf.where(size <= self.eps, near, inner)

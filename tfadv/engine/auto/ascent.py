@@ -58,7 +58,7 @@ class Ascent:
         return ~self.trials.result.succeeds_within(self.budget, self.index)
 
     def run(self, *, thorough: bool, small_steps: bool) -> None:
-        """Two short searches; then a test of the gradient, the rivals, and more for close samples."""
+        """Two short searches, a test of the gradient, the rivals, and more for close samples."""
         first = self._climb(np.arange(len(self.index)), ANY_RIVAL, 0.1)
         self.signs |= first.saw_nan * np.uint8(Sign.NAN)
         if not len(left := np.flatnonzero(self.unbroken)):

@@ -10,6 +10,7 @@ from tfadv.engine.auto.trials import Ends, ModelAt, Trials, best_of_each
 from tfadv.result import Flags, Index
 from tfadv.utils.arrays import Features, Floats
 
+_FEW_VALUES = 128
 _CHAINS = 32
 _ROUNDS = 4
 _FINE = 0.1  # Square's first share of the sample, near a point that is good already.
@@ -46,6 +47,12 @@ class GradientFree:
     def by_columns(self, index: Index, budget: Floats, start: Features) -> Features:
         """Returns the margins."""
         return self._run(Columns(steps=self.queries), index, budget, start).margin
+
+    def wander(self, index: Index, budget: Floats, start: Features) -> None:
+        """For a margin that moves in jumps. Over many values, those average out."""
+        if self.trials.width <= _FEW_VALUES and len(left := self._unbroken(index, budget)):
+            attack = Columns(steps=self.queries, wanders=True)
+            self._run(attack, index[left], budget[left], start[left])
 
     def polish(self, index: Index, budget: Floats, best: Features) -> None:
         """Spend Square's queries near each sample's best point.

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfadv.attacks import FMN, Auto, SigmaZero
 from tfadv.attacks.base import State, Task
 from tfadv.engine.auto.suite import Suite
-from tfadv.engine.auto.trials import Trials
+from tfadv.engine.auto.trials import ModelAt, Trials, chosen
 from tfadv.engine.runner import Runner
 from tfadv.engine.shard import Shard
 from tfadv.result import Index, Result, Sign
@@ -17,6 +17,7 @@ from tfadv.utils.hardware import full_precision
 
 _INSIDE = 0.97  # The share of a sample's distance at which a nearer example is sought.
 _DISTANT = 0.65  # A sample that survives there is taken to survive this share of its distance.
+_HALVINGS = 10
 _ROUNDS = 8  # How often a nearer one is sought, where no budget is given.
 
 
@@ -63,13 +64,16 @@ def _curve(suite: Suite, index: Index) -> None:
         budget = np.where(nearest < np.inf, inside, 0 if has_budgets else suite.reach(left))
         left = _attack(suite, left, budget, thorough=not has_budgets)
 
+    is_settled = (result.nearest < np.inf) & (result.signs == 0)
+    is_settled[left] = False
     left = index if has_budgets else index[:0]
     for _ in budgets.T:
         nearest = result.nearest[left]
         levels = [np.where(result.succeeds_within(each, left), 0, each) for each in budgets[left].T]
         budget = np.max(levels, axis=0)
-        is_distant = (budget < _DISTANT * nearest) & (nearest < np.inf) & (result.signs[left] == 0)
+        is_distant = is_settled[left] & (budget < _DISTANT * nearest)
         left = _attack(suite, left, np.where(is_distant, 0, budget), thorough=True)
+        is_settled[left] = False
 
 
 def _attack(suite: Suite, index: Index, budget: Floats, *, thorough: bool) -> Index:
@@ -89,29 +93,38 @@ def _shrink(suite: Suite, index: Index) -> None:
     trials = suite.trials
     if trials.shard.threat.norm == "l0":
         return
-    steps = max(suite.auto.steps * 3 // 10, 3)
     is_suspect = suite.result.signs[index] != 0
-    for which, model_at in (
-        (index[~is_suspect], suite.runner.tuned),
-        (index[is_suspect], suite.smoothed),
-    ):
-        can_climb = len(which) and (suite.has_gradients or suite.model.smoothed(trials.batch_size))
-        if not can_climb:
-            continue
-        is_new = ~suite.result.success[which]
+    _seek(suite, index[~is_suspect], suite.runner.tuned, "gradient")
+    if is_suspect.any():
+        if suite.model.smoothed(trials.batch_size):
+            _seek(suite, index[is_suspect], suite.smoothed, "smoothed")
+        _scale_down(trials, index[is_suspect])
 
-        def start(
-            task: Task, part: slice, which: Index = which, is_new: np.ndarray = is_new
-        ) -> State:
-            delta = tf.constant(trials.nearest_delta[which[part]])
-            stride = np.where(is_new[part], 1.0, 0.3)
-            return trials.climb.resume(
-                task, delta, steps=steps, stride=stride, softness=2.0 * is_new[part]
-            )
 
-        name = "smoothed" if model_at == suite.smoothed else "gradient"
-        budget = np.full(len(which), np.inf)
-        trials.run(trials.climb, model_at, which, budget, 0, start, steps=steps, name=name)
+def _seek(suite: Suite, index: Index, model_at: ModelAt, name: str) -> None:
+    """Climb with no budget. An example that there is already needs only small steps."""
+    trials = suite.trials
+    steps = max(suite.auto.steps * 3 // 10, 3)
+    is_new = ~suite.result.success[index]
+    settings = {"steps": steps, "stride": np.where(is_new, 1.0, 0.3), "softness": 2.0 * is_new}
+
+    def start(task: Task, part: slice) -> State:
+        delta = tf.constant(trials.nearest_delta[index[part]])
+        return trials.climb.resume(task, delta, **chosen(part, settings))
+
+    if len(index):
+        budget = np.full(len(index), np.inf)
+        trials.run(trials.climb, model_at, index, budget, 0, start, steps=steps, name=name)
+
+
+def _scale_down(trials: Trials, index: Index) -> None:
+    """Bisect for the least share of each example's change that still fools the model."""
+    delta = trials.nearest_delta[index]
+    share = np.ones((len(index), *[1] * (delta.ndim - 1)), np.float32)
+    for halving in range(1, _HALVINGS + 1):
+        success = trials.judge(index, (share - 0.5**halving) * delta)
+        share[success] -= 0.5**halving
+    trials.nearest_delta[index] = share * delta
 
 
 def _sparse_attacks(suite: Suite, index: Index, limit: Floats) -> None:

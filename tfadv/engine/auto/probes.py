@@ -76,7 +76,9 @@ def probe(
     ends = query(which, number, anywhere, np.where(number == 0, 2, _SMALL))
 
     # After one step, the velocity is the gradient over its largest size.
-    steps = (ends.state["delta"] - ends.best) * ends.state["velocity"]
+    steps = ends.state["delta"] - ends.best
+    steps[:count] = trials.repaired(index, budget, steps[:count])
+    steps *= ends.state["velocity"]
     promises = ends.state["peak"] * steps.reshape(len(which), -1).sum(axis=1)
 
     def each(array: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from tfadv.result import Flags, Index, Sign
 from tfadv.utils.arrays import Floats
 
 _NEARLY_BROKEN = 0.99  # The closeness from which Square's queries are spent.
+_JUMPS = Sign.ZERO_GRADIENT | Sign.HIDDEN_INPUTS
 
 
 class Suite:
@@ -67,6 +68,7 @@ class Suite:
         threat = self.trials.shard.threat
         # A step of a whole value, or one that is then repaired, is no small step.
         small_steps = threat.norm != "l0" and not (threat.book and threat.book.relations)
+        small_steps &= not self.model.is_random
         ascent.run(thorough=thorough, small_steps=small_steps)
 
         met_nan = ascent.unbroken & (ascent.signs & Sign.NAN != 0) & ~self._avoids_nan[index]
@@ -136,6 +138,8 @@ class Suite:
         before = ascent.unbroken
         rose = self.free.from_scratch(index[suspect], budget[suspect])
         self.result.masked[index[suspect]] = ~(rose & self.free.covers_every_value)
+        jumps = (ascent.signs & _JUMPS != 0) & ascent.within_reach
+        self.free.wander(index[jumps], budget[jumps], ascent.best[jumps])
 
         if self.trials.shard.threat.rules and len(left := np.flatnonzero(ascent.unbroken)):
             twice = np.tile(left, 2)

@@ -5,7 +5,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -19,9 +19,12 @@ from tfadv.engine.runner import Runner
 from tfadv.engine.scheduler import run_to_end, take
 from tfadv.engine.shard import Shard
 from tfadv.result import Flags, Index
-from tfadv.threat.constraints import Constraints, in_float32
+from tfadv.threat.constraints import Constraints
+from tfadv.threat.region import Region
 from tfadv.utils.arrays import Features, Floats
 from tfadv.utils.hardware import thread_count
+
+T = TypeVar("T")
 
 ModelAt = Callable[[int], SearchModel]  # For each batch size.
 # From some trials' task and their positions among all the trials, to their first state.
@@ -80,6 +83,16 @@ class Trials:
         noise = windows[task.keys.numpy() % _NOISE_WINDOWS]
         return task.region.movable(tf.constant(noise.reshape(task.region.origin.shape)))
 
+    def repaired(self, index: Index, budget: Floats, delta: Features) -> Features:
+        """What a search shows the model in place of each `delta`."""
+        if self.region.integer is None:
+            return delta
+        threat = self.shard.threat
+        eps = self.constraints.in_float32(budget, len(index))
+        arrays = _as_tensors(take(self.region, index)._replace(eps=eps))
+        region = Region(threat.norm, arrays, self.problem.encoding, threat.book)
+        return np.asarray(region.repair(tf.constant(delta)))
+
     def run(
         self,
         attack: Attack,
@@ -106,7 +119,7 @@ class Trials:
             name: What a success is credited to. Without one, nothing is judged.
             rounded: Whether integer values keep to whole steps.
         """
-        eps = in_float32(budget, self.shard.threat.norm, len(index))
+        eps = self.constraints.in_float32(budget, len(index))
         draws = np.broadcast_to(draw, len(index))
         cancelled = threading.Event()
         building = threading.Lock()
@@ -121,8 +134,7 @@ class Trials:
             if not rounded and region.integer is not None:
                 region = region._replace(integer=np.zeros_like(region.integer))
             batch = self.runner.batch(self.shard, region, index[part], draws[part])
-            tensors = tf.nest.map_structure(lambda a: a if a is None else tf.constant(a), batch)
-            state = start(kernel_at(batch_size).task(tensors), part)
+            state = start(kernel_at(batch_size).task(_as_tensors(batch)), part)
             loop = self.runner.loop(kernel_at, batch_size, batch, cancelled)
             return run_to_end(loop, batch, tf.nest.map_structure(np.array, state), steps)[0]
 
@@ -164,6 +176,10 @@ class Trials:
         nearer = result.nearest[samples] < before
         result.found_by[samples[nearer]] = name
         self.nearest_delta[samples[nearer]] = progress.best[chosen[nearer]]
+
+
+def _as_tensors(structure: T) -> T:
+    return tf.nest.map_structure(lambda a: a if a is None else tf.constant(a), structure)
 
 
 def best_of_each(index: Index, *keys: np.ndarray) -> Index:
