@@ -1,5 +1,6 @@
 """Fixtures for the tests, and for the examples in docstrings."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,9 @@ from hypothesis import settings
 
 from tfadv import cli
 from tfadv.cli.running import import_tensorflow_quietly
+
+# XLA's own passes still run. Optimising its machine code as well doubles a small loop's compiling.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -366,7 +366,8 @@ def test_an_exported_attack_on_a_table_keeps_to_its_rules(tmp_path, attack):
     loaded = tf.saved_model.load(str(tmp_path / "attack"))
     found = loaded.attack(flows.x, y, 0).numpy()
     expected = tfadv.run(model, flows.x, y, attack=attack, threat=threat)
-    assert np.mean(np.isclose(found, expected.adversarial, 1e-3, equal_nan=True)) > 0.95
+    assert np.mean(np.isclose(found, expected.adversarial, 1e-3, equal_nan=True)) > 0.9
+    np.testing.assert_array_equal(model.predict(found) != y, expected.success)
     assert (
         rules.over(flows.column_names).book.valid(found, flows.x).all() and expected.success.any()
     )

@@ -237,6 +237,7 @@ def test_a_setting_is_applied_or_refused(command, tmp_path, monkeypatch):
         tfadv.attacks.named("pgd", stpes=3)
 
 
+@pytest.mark.usefixtures("graph_mode")
 @settings(max_examples=20)
 @given(
     classes=st.sampled_from([2, 3, 10, 60]),
