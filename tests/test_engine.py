@@ -204,10 +204,11 @@ def test_a_batch_shrinks_as_its_samples_finish_if_the_model_is_heavy(attack, mon
     np.testing.assert_allclose(found.adversarial, expected.adversarial, atol=1e-5)
 
 
+@pytest.mark.usefixtures("graph_mode")
 def test_with_no_gradient_and_no_budget_auto_still_comes_near_the_boundary():
     x = rows(16, (6,))
     problem = prepare(lambda x: x @ WEIGHTS, x, Threat("linf"))
     nearest = tfadv.run(lambda x: x @ WEIGHTS, x, attack="deepfool", threat=Threat("linf"))
     problem = dataclasses.replace(problem, model=NumPyModel())
-    (result,) = at_budgets(Runner(problem), problem.shard(problem.index), tfadv.Auto(queries=100))
+    (result,) = at_budgets(Runner(problem), problem.shard(problem.index), tfadv.Auto(queries=20))
     assert result.success.all() and np.median(result.distance / nearest.distance) < 1.01

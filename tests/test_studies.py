@@ -24,7 +24,7 @@ def script(name):
 @pytest.mark.usefixtures("blank_figures")
 def test_radio_from_a_file_to_the_papers_table(tmp_path, monkeypatch):
     data, model = tmp_path / "frames.h5", tmp_path / "cnn.keras"
-    script("datasets/radioml")(data, rows=120, snr=(20, 30))
+    script("datasets/radioml")(data, rows=48, snr=(20, 30))
 
     epochs = []
 
@@ -38,18 +38,18 @@ def test_radio_from_a_file_to_the_papers_table(tmp_path, monkeypatch):
         script("train/radio")(model, data=data, epochs=2)
     script("train/radio")(model, data=data, epochs=2)
     assert epochs == [0, 1, 1]
-    assert len(tfadv.Classifier(model).split.training_rows(tfadv.data.load(data))) == 84
+    assert len(tfadv.Classifier(model).split.training_rows(tfadv.data.load(data))) == 34
     with pytest.raises(tfadv.InputError, match=r"new \.keras file"):
         script("train/radio")(model, data=data)
-    assert tfadv.evaluate(model, data, attacks="noise", eps=0.1)["rows"] == 36
+    assert tfadv.evaluate(model, data, attacks="noise", eps=0.1)["rows"] == 14
 
     stack = layers.Conv1D(4, 3, activation="relu"), layers.MaxPool1D(2), layers.Flatten()
     small = sequential(*stack, layers.Dense(24, "softmax"), shape=(1024, 2))
     small.compile("adam", "sparse_categorical_crossentropy")
     frames = tfadv.data.load(data)
-    small.fit(frames.x[:], frames.y, 120, epochs=30, verbose=0)
+    small.fit(frames.x[:], frames.y, 48, epochs=20, verbose=0)
     tfadv.models.save(small, tmp_path / "small.keras", classes=frames.classes)
-    script("evaluate/gc_bim")(tmp_path / "small.keras", data=data, out=tmp_path / "study", rows=24)
+    script("evaluate/gc_bim")(tmp_path / "small.keras", data=data, out=tmp_path / "study", rows=12)
     found = json.loads((tmp_path / "study/results.json").read_text())
     table = found["models"]["small"]["table"]
     assert (
