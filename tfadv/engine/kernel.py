@@ -174,7 +174,7 @@ class Kernel:
         peak = tf.reduce_max(tf.where(tf.math.is_finite(logits), abs(logits), 0.0), axis=1)
         noise = self.search.relative_noise * peak + self.search.absolute_noise
         noise = tf.maximum(noise, old.noise)
-        is_nan = tf.reduce_any(tf.math.is_nan(logits), axis=1)
+        is_nan = tf.math.is_nan(margin)
         margin = tf.where(is_nan, -math.inf, margin)
         found = enough = fooled = margin > noise + attack.confidence
         score = margin

@@ -54,10 +54,12 @@ def first_states(loop: Loop, samples: Batch) -> State:
     return tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:total], *starts)
 
 
-def run_to_end(loop: Loop, samples: Batch, state: State, steps: int) -> tuple[Progress, Features]:
+def run_to_end(
+    loop: Loop, samples: Batch, state: State, steps: int, *, keep_state: bool = False
+) -> tuple[Progress, Features]:
     """Search for every sample, for about `steps`. Returns the progress and the last perturbations.
 
-    The progress holds `state` itself, which is updated in place.
+    With `keep_state`, the progress has each sample's last state, written over `state`.
     """
     size = loop.batch_size
     total = len(samples.label)
@@ -69,6 +71,7 @@ def run_to_end(loop: Loop, samples: Batch, state: State, steps: int) -> tuple[Pr
     batch, slots = take((samples, progress), occupants)
     slots.done[admitted:] = True
     smaller = loop.sizes.smaller(size, steps)
+    fields = slice(0 if keep_state else 1, None)
     most_steps = 20
     while (busy := ~slots.done).any():
         if loop.cancelled.is_set():
@@ -91,7 +94,7 @@ def run_to_end(loop: Loop, samples: Batch, state: State, steps: int) -> tuple[Pr
         most_steps = int(np.clip(affordable, 4, 2 * min(most_steps, 500)))
 
         free = np.flatnonzero(busy & slots.done)
-        _copy((progress, last), occupants[free], (slots, deltas), free)
+        _copy((progress[fields], last), occupants[free], (slots[fields], deltas), free)
         waiting = np.arange(admitted, min(admitted + len(free), total))
         free = free[: len(waiting)]
         admitted += len(waiting)

@@ -136,7 +136,8 @@ class Trials:
             batch = self.runner.batch(self.shard, region, index[part], draws[part])
             state = start(kernel_at(batch_size).task(_as_tensors(batch)), part)
             loop = self.runner.loop(kernel_at, batch_size, batch, cancelled)
-            return run_to_end(loop, batch, tf.nest.map_structure(np.array, state), steps)[0]
+            state = tf.nest.map_structure(np.array, state)
+            return run_to_end(loop, batch, state, steps, keep_state=True)[0]
 
         def everything(batch_size: int) -> Progress:
             with concurrent.futures.ThreadPoolExecutor(thread_count()) as pool:
