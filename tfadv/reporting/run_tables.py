@@ -142,7 +142,7 @@ def groups(run: Run, kind: Literal["class", "snr"]) -> Table:
 
 def radio(run: Run) -> Table:
     rows = [
-        [entry["attack"], f"{entry['eps']:.4g}", str(entry["radio"]["frames"])]
+        [entry["attack"], f"{entry['eps']:.4g}", format(entry["radio"]["frames"], ".0f")]
         + [format(entry["radio"][key] or 0, form) for key, (_, form) in _RADIO.items()]
         for entry in run["attacks"]
         if "radio" in entry
