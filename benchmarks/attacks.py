@@ -12,7 +12,7 @@ from timing import timed
 import tensorflow as tf
 
 import tfadv
-from tfadv.attacks import ATTACKS, each_named
+from tfadv.attacks import ATTACKS, with_any_of
 
 SHORT = {"steps": 10, "copies": 2, "rounds": 2, "candidates": 3, "queries": 20, "rivals": 1}
 
@@ -37,7 +37,7 @@ def paces(subject: Subject) -> tuple[float, float]:
 
 
 def cell(name: str, model: tfadv.Classifier, rows: Subject, pace: Any, again: bool) -> str:
-    attack = each_named([name, *ATTACKS], **SHORT)[0]
+    attack = with_any_of(name, **SHORT)
     size = rows.x[0].size
     eps = {"linf": 0.01, "l2": 0.01 * np.sqrt(size), "l0": max(size // 100, 1)}[attack.norms[0]]
     threat = tfadv.Threat(attack.norms[0], eps)

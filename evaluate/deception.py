@@ -161,7 +161,7 @@ def future_work(
 
 def impossible(result: tfadv.Result, rules: tfadv.Rules) -> list[float]:
     """The share of the successes that break a rule, and one other than whole numbers."""
-    broken = result[result.attacked & result.success]
+    broken = result[result.broken]
     books = rules.book, dataclasses.replace(rules, integer=()).book
     return [metrics.mean(~book.valid(broken.adversarial, broken.original)) for book in books]
 

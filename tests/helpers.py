@@ -81,8 +81,3 @@ def check(case, result, model, x, least=None):
     np.testing.assert_allclose(result.distance, distance, rtol=1e-12)
     assert distance.max() <= case.eps
     assert result.success_rate >= (case.least if least is None else least) > 0
-
-
-def with_any_of(name, **settings):
-    """The attack of that name, with those of the settings that it has."""
-    return tfadv.attacks.each_named([name, *tfadv.attacks.ATTACKS], **settings)[0]

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import body, predict, rows, sequential, with_any_of
+from helpers import body, predict, rows, sequential
 from keras import layers
 
 import tfadv
@@ -119,7 +119,7 @@ def test_adversarial_training_trades_clean_for_robust_accuracy():
 @pytest.mark.usefixtures("graph_mode")
 def test_every_sort_of_attack_trains_against_the_present_weights(name):
     model, x = sequential(*body()), rows(32)
-    y, attack = predict(model, x), with_any_of(name, steps=4, copies=2, kernel_size=3)
+    y, attack = predict(model, x), tfadv.attacks.with_any_of(name, steps=4, copies=2, kernel_size=3)
     threat = Threat(attack.norms[0], {"linf": 0.5, "l2": 3, "l0": 20}[attack.norms[0]])
     trainer = tfadv.AdversarialTraining(model, threat=threat, attack=attack)
     model.set_weights(sequential(*body(seed=1)).get_weights())

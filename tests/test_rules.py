@@ -6,7 +6,7 @@ import pickle
 import keras
 import numpy as np
 import pytest
-from helpers import sequential, with_any_of
+from helpers import sequential
 from hypothesis import given
 from hypothesis import strategies as st
 from keras import layers
@@ -79,7 +79,7 @@ def model():
 
 @pytest.mark.parametrize("name", ["noise", "pgd", "bsr", "deepfool", "sigmazero", "capgd", "auto"])
 def test_every_example_is_feasible(rules, name):
-    attack, x = with_any_of(name, copies=2, queries=100, steps=30), table()
+    attack, x = tfadv.attacks.with_any_of(name, copies=2, queries=100, steps=30), table()
     norm = attack.norms[0]
     eps = {"linf": 2.5, "l2": 6, "l0": 4}[norm]
     result = tfadv.run(model(), x, attack=attack, threat=Threat(norm, eps, rules=rules))

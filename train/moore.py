@@ -46,7 +46,7 @@ def train(
         trainer = model = NETWORKS[network](*shape)
         if threat is not None:
             classifier = tfadv.Classifier(model, encoding=encoding)
-            method = tfadv.attacks.with_steps(attack, 5)
+            method = tfadv.attacks.with_any_of(attack, steps=5)
             trainer = tfadv.AdversarialTraining(classifier, threat=threat, attack=method, seed=seed)
         # Keras fails to run several steps a call on several devices.
         at_once = 16 if strategy.num_replicas_in_sync == 1 else 1

@@ -102,7 +102,7 @@ def main(
             with explained(f"{start} is no {network} for these frames"):
                 model.load_weights(start)
         if adversarial is not None:
-            method = tfadv.attacks.with_steps(attack, 3)
+            method = tfadv.attacks.with_any_of(attack, steps=3)
             threat = tfadv.Threat(method.norms[0], adversarial)
             trainer = tfadv.AdversarialTraining(model, threat=threat, attack=method, seed=seed)
         optimiser = keras.optimizers.Adam(rate)

@@ -27,7 +27,7 @@ __all__ = [
     "as_method",
     "each_named",
     "named",
-    "with_steps",
+    "with_any_of",
     "parts",
     "perlin",
     "transforms",
@@ -66,11 +66,9 @@ def each_named(names: Sequence[str], **settings: object) -> list[Method]:
     return [kind(**{k: v for k, v in settings.items() if k in own[kind]}) for kind in kinds]
 
 
-def with_steps(name: str, steps: int) -> Method:
-    """An attack from its name, with that many steps if it takes several."""
-    attack = named(name)
-    has_steps = any(field.name == "steps" and field.init for field in dataclasses.fields(attack))
-    return named(name, steps=steps) if has_steps else attack
+def with_any_of(name: str, **settings: object) -> Method:
+    """An attack from its name, with those of the `settings` that it has."""
+    return each_named([name, *ATTACKS], **settings)[0]
 
 
 def as_method(attack: Method | str) -> Method:

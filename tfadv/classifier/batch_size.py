@@ -31,6 +31,11 @@ class BatchSizes:
     recurrent: bool = False
     most: int = sys.maxsize
 
+    @property
+    def work(self) -> int:
+        """About how many multiplications one sample takes. 2**35 take about a second."""
+        return max(self.products, self.weight_count)
+
     def for_samples(self, count: int) -> int:
         """One of a few sizes: as large as keeps the widest layer in the cache, or fills a GPU."""
         # Weights that do not fit in the cache are read again for each batch, however small.
@@ -51,15 +56,14 @@ class BatchSizes:
 
     def for_trials(self, batch_size: int) -> int:
         """For many rounds of searches. Most have few samples, and a batch costs as if full."""
-        work = max(self.products, self.weight_count)
+        work = self.work
         size = 512 if work <= 2**16 else 128 if work <= 2**18 else 64 if work <= 2**22 else 16
         return batch_size if on_gpu() else min(batch_size, size)
 
     def smaller(self, batch_size: int, steps: int) -> int:
         """The largest size below `batch_size` that repays its compiling in `steps`; or 0."""
-        work = max(self.products, self.weight_count)  # 2**35 take about a second.
         cost = 2**35 + 2**13 * self.weight_count
-        sizes = [size for size in (512, 64, 8, 1) if steps * (batch_size - size) * work > cost]
+        sizes = [size for size in (512, 64, 8, 1) if steps * (batch_size - size) * self.work > cost]
         return sizes[0] if sizes and not on_gpu() else 0
 
     def within_memory(self, batch_size: int, job: Callable[[int], T]) -> T:

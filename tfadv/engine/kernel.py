@@ -196,9 +196,10 @@ class Kernel:
         return new, fooled, noise
 
     def _logits(self, point: tf.Tensor, softness: tf.Tensor | None = None) -> tf.Tensor:
-        softened = self.search.softened
-        is_plain = softness is None or softened is None
-        logits = self.search.logits(point) if is_plain else softened(point, softness)  # type: ignore[misc]
+        if softness is None or self.search.softened is None:
+            logits = self.search.logits(point)
+        else:
+            logits = self.search.softened(point, softness)
         return tf.ensure_shape(logits, (point.shape[0], self.model.class_count))
 
     def _fused(self, function: F, task: Task) -> F:

@@ -83,7 +83,7 @@ def summarise(
         "classes": problem.data.classes,
         "columns": _column_budgets(problem),
         "notes": list(dict.fromkeys(notes)),
-        "warnings": _warnings(worker, verdicts),
+        "warnings": _warnings(problem, verdicts),
         "fallbacks": np.unique(shared["fallbacks"]),
         "device": ", ".join(np.unique(shared["device"])),
         "model": {"source": problem.classifier.source, "sha256": problem.model.fingerprint()},
@@ -197,9 +197,9 @@ def _curve(problem: Problem, result: Verdicts, shared: Arrays) -> Json | None:
     }
 
 
-def _warnings(worker: Worker, verdicts: Sequence[Verdicts]) -> list[str]:
+def _warnings(problem: Problem, verdicts: Sequence[Verdicts]) -> list[str]:
     """Why the result may mislead. A run that tested nothing at all is an error."""
-    model = worker.problem.model
+    model = problem.model
     suites = [result for result in verdicts if result.found_by is not None]
     worst = max(suites or verdicts, key=lambda result: result.masked.sum())
     tested_nothing = all(result.masked[result.attacked].all() for result in verdicts)

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tfadv.attacks import Auto, Square
 from tfadv.attacks.base import State, Task
 from tfadv.attacks.columns import Columns
-from tfadv.engine.auto.trials import Ends, ModelAt, Trials, best_of_each
+from tfadv.engine.auto.trials import Ends, Trials, best_of_each
 from tfadv.result import Flags, Index
 from tfadv.utils.arrays import Features, Floats
 
@@ -17,12 +17,11 @@ _FINE = 0.1  # Square's first share of the sample, near a point that is good alr
 
 
 class GradientFree:
-    """Square and the search by columns, on one model."""
+    """Square and the search by columns."""
 
-    def __init__(self, trials: Trials, auto: Auto, model_at: ModelAt):
+    def __init__(self, trials: Trials, auto: Auto):
         self.trials = trials
         self.queries = auto.queries
-        self.model_at = model_at
 
     @property
     def covers_every_value(self) -> bool:
@@ -89,7 +88,7 @@ class GradientFree:
 
         return self.trials.run(
             attack,
-            self.model_at,
+            self.trials.runner.tuned,
             index,
             budget,
             draw,

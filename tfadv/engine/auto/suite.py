@@ -26,7 +26,7 @@ class Suite:
         self.model = trials.problem.model
         self.result = trials.result
         self.has_gradients = self.model.access(trials.batch_size) is Access.GRADIENTS
-        self.free = GradientFree(trials, auto, self.runner.tuned)
+        self.free = GradientFree(trials, auto)
         self._avoids_nan = np.zeros(len(self.result), bool)
 
     def attack(self, index: Index, budget: Floats, *, thorough: bool = True) -> None:
@@ -36,7 +36,7 @@ class Suite:
         self.result.masked[index] = False
         ascent = self._ascent(self.runner.tuned, index, budget, "gradient")
         if self.has_gradients:
-            ascent = self._with_own_gradients(ascent, thorough)
+            self._with_own_gradients(ascent, thorough)
         else:
             ascent.signs[:] = Sign.ZERO_GRADIENT
         self.result.signs[index] |= np.where(ascent.unbroken, ascent.signs, 0)
@@ -63,7 +63,7 @@ class Suite:
     def smoothed(self, batch_size: int) -> SearchModel:
         return self.model.smoothed(batch_size) or self.runner.tuned(batch_size)
 
-    def _with_own_gradients(self, ascent: Ascent, thorough: bool) -> Ascent:
+    def _with_own_gradients(self, ascent: Ascent, thorough: bool) -> None:
         index = ascent.index
         threat = self.trials.shard.threat
         # A step of a whole value, or one that is then repaired, is no small step.
@@ -89,7 +89,6 @@ class Suite:
             ascent.signs |= np.uint8(Sign.HIDDEN_INPUTS)
         if threat.norm != "l0" and threat.mask is None and threat.rules is None:
             self._check_unbounded(ascent)
-        return ascent
 
     def _again(
         self, ascent: Ascent, which: Flags, model_at: ModelAt, thorough: bool, small_steps: bool

@@ -69,8 +69,8 @@ class Trials:
         self.climb = Climb(seeks=bool(np.isinf(limit).any()) and shard.threat.norm != "l0")
         self.unconfirmed = np.zeros(len(shard), bool)
         self.nearest_delta = np.zeros_like(self.region.origin)
-        self._rng = np.random.default_rng(runner.seed)
-        self._noise = self._rng.standard_normal(self.width + _NOISE_WINDOWS, np.float32)
+        rng = np.random.default_rng(runner.seed)
+        self._noise = rng.standard_normal(self.width + _NOISE_WINDOWS, np.float32)
 
     @property
     def width(self) -> int:
