@@ -136,7 +136,7 @@ def image_model(*first):
 
 
 def test_a_fraction_of_a_grey_level_is_refused_by_every_entry_point(tmp_path):
-    model, threat, y = image_model(), Threat("linf", "8/255"), np.zeros(8)
+    model, threat, y = image_model(), Threat("linf", 8 / 255), np.zeros(8)
     stream = tf.data.Dataset.from_tensor_slices((PIXELS, y)).batch(4)
     rescaling = image_model(layers.Rescaling(1 / 255))
 
@@ -147,7 +147,7 @@ def test_a_fraction_of_a_grey_level_is_refused_by_every_entry_point(tmp_path):
         lambda: tfadv.run(model, PIXELS, threat=threat),
         lambda: tfadv.run(model, PIXELS.astype(np.uint8), threat=threat),
         lambda: tfadv.sweep(model, PIXELS, threat=threat, budgets=[8 / 255, 8]),
-        lambda: tfadv.evaluate(model, PIXELS, eps="8/255"),
+        lambda: tfadv.evaluate(model, PIXELS, eps=8 / 255),
         lambda: trained_on(model, threat, PIXELS, y),
         lambda: trained_on(model, threat, stream),
         lambda: trained_on(model, threat, stream.as_numpy_iterator()),

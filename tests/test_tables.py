@@ -5,7 +5,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfadv
@@ -19,7 +19,7 @@ NAN = np.nan
 def opened(tmp_path):
     def read(content, name="t.csv", encoding="utf-8", **options):
         (tmp_path / name).write_bytes(content.encode(encoding))
-        return load(tmp_path / name, **options)
+        return load(tmp_path / name, encoding=encoding, **options)
 
     return read
 
@@ -51,7 +51,7 @@ def test_arff_as_weka_reads_it(opened):
     )
     np.testing.assert_array_equal(data.x, [[1.5, 2, 0], [NAN, 3, 1], [2, 4, NAN], [0, 5, 2]])
     assert data.y.tolist() == [0, 1, 0, 1] and data.aside["note"][0] == "it's"
-    assert "'seen', 'note'" in data.notes[0]
+    assert "'seen', 'note'" in data.notes[0] and data.weights.tolist() == [1, 1, 0.5, 1]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_flow_meters_csv(opened, tmp_path):
         "Label,Flow ID,Source IP,Flags,Bytes/s,Header Length,Header Length\nAAA,4,::1,0,7,8,9\n",
         "b.csv",
     )
-    both = load([tmp_path / "a.csv", tmp_path / "b.csv"])
+    both = load([tmp_path / "a.csv", tmp_path / "b.csv"], encoding="cp1252")
     assert [both.classes[label] for label in both.y] == ["BENIGN", "Web Attack – XSS", "AAA"]
     assert both.x[-1].tolist() == [7, 8, 0, 9]
 
@@ -168,33 +168,43 @@ def test_an_ambiguous_or_broken_csv_names_the_cause(opened, text, message):
         opened(text)
 
 
-@given(
-    st.lists(
-        st.text("ab '\",%{}\\=?é", min_size=1).map("<{}>".format),
-        min_size=2,
-        max_size=4,
-        unique=True,
-    ),
-    st.lists(st.floats(allow_infinity=False), min_size=4, max_size=4),
-    st.sampled_from([".arff", ".csv"]),
+TEXT = st.one_of(
+    st.text("abB01 '\",;|\t\n%{}\\=?~-+.é", min_size=1, max_size=6),
+    st.sampled_from(["007", "1_0", "0x1f", "1,5", "NA", "-", "?", "'-", "'1", "1e3", " 1", "5 kB"]),
 )
-def test_tables_survive_a_round_trip(tmp_path_factory, names, numbers, suffix):
-    y = np.arange(4) % len(names)
-    columns = Column(names[0]), Column("n")
+
+
+@settings(max_examples=400)
+@given(st.data(), st.sampled_from([".arff", ".csv"]), st.integers(1, 6), st.booleans())
+def test_every_table_reads_back_the_same(tmp_path_factory, draws, suffix, count, labelled):
+    def several(strategy, size=count, **options):
+        return draws.draw(st.lists(strategy, min_size=size, max_size=size, **options))
+
+    names = several(TEXT, 3, unique=True)
+    numbers = np.array(several(st.floats(allow_infinity=False) | st.just(NAN), 2 * count))
+    words, classes = several(TEXT), several(TEXT.map("<{}>".format), unique_by=str.casefold)
+    values = tuple(sorted({*words, "word"}))
+    cells = np.c_[numbers.reshape(-1, 2), [values.index(word) for word in words]]
     data = Dataset(
-        x=np.c_[numbers, np.arange(4)], y=y, classes=tuple(sorted(names)), columns=columns
+        x=np.r_[cells, [[1, 2, values.index("word")]]],
+        y=np.arange(count + 1) % count if labelled else None,
+        classes=tuple(classes) if labelled else None,
+        columns=(Column(names[0]), Column(names[1]), Column(names[2], values)),
+        aside={"id": np.array(several(TEXT, count + 1), object)},
     )
     write_table(path := tmp_path_factory.mktemp("table") / f"t{suffix}", data)
-    again = load(path)
+    again = load(path, label=None if labelled else "")
     np.testing.assert_array_equal(again.x, data.x)
-    assert (again.columns, again.classes) == (columns, data.classes)
+    assert again.columns == data.columns and again.aside["id"].tolist() == data.aside["id"].tolist()
+    assert not labelled or [again.classes[k] for k in again.y] == [classes[k] for k in data.y]
 
 
-def test_values_in_two_letter_cases_are_one(opened):
+def test_classes_in_two_letter_cases_are_one(opened):
     data = opened("proto,Label\nTCP,Benign\ntcp,DoS\ntcp,BENIGN\n")
-    assert data.columns == (Column("proto", ("tcp",)),)
+    assert data.columns == (Column("proto", ("TCP", "tcp")),)
+    assert data.spelled_as((Column("proto", ("udp", "tcp")),)).x.tolist() == [[0]] * 3
     assert data.classes == ("Benign", "DoS") and data.y.tolist() == [0, 1, 0]
-    assert "'BENIGN'" in data.notes[1]
+    assert "'BENIGN'" in data.notes[0]
 
 
 def test_a_last_full_stop_makes_no_other_class(opened):

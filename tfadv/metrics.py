@@ -11,16 +11,26 @@ from tfadv.result import Result, Verdicts, mean
 _Z = 1.959963984540054
 
 
-def interval(hits: NDArray[np.bool_]) -> tuple[float, float]:
+def interval(hits: NDArray[np.bool_], weights: np.ndarray | None = None) -> tuple[float, float]:
     """Wilson's 95% confidence interval for the share of true entries."""
-    n = len(hits)
+    n = effective_count(len(hits), weights)
     z = _Z
     if not n:
         return 0.0, 1.0
-    share = mean(hits)
+    share = mean(hits, weights)
     half = z * math.sqrt(share * (1 - share) / n + (z / (2 * n)) ** 2)
     low, high = ((share + z**2 / (2 * n) + side) / (1 + z**2 / n) for side in (-half, half))
     return max(low, 0.0), min(high, 1.0)
+
+
+def effective_count(count: int, weights: np.ndarray | None) -> float:
+    """How many equal samples are worth as much as these weighted ones (Kish 1965)."""
+    return count if weights is None else float(weights.sum() ** 2 / (weights @ weights or 1))
+
+
+def samples_to_show(share: float) -> int:
+    """The fewest samples whose 95% interval can lie above `share`, if none of them fails."""
+    return math.ceil(_Z**2 * share / (1 - share))
 
 
 def mean_and_margin(values: np.ndarray) -> tuple[float, float]:
@@ -32,17 +42,23 @@ def mean_and_margin(values: np.ndarray) -> tuple[float, float]:
 def by_group(result: Verdicts, groups: np.ndarray) -> dict[float, dict[str, float]]:
     """The samples, and the clean and robust accuracy, for each value of `groups`."""
     values, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
-    clean = np.bincount(codes, result.correct) / counts
-    robust = np.bincount(codes, result.robust) / counts
+    weights = np.ones(len(codes)) if result.weight is None else result.weight
+    totals = np.maximum(np.bincount(codes, weights), np.finfo(float).tiny)
+    clean = np.bincount(codes, weights * result.correct) / totals
+    robust = np.bincount(codes, weights * result.robust) / totals
     return {
         value: {"rows": int(n), "clean_accuracy": float(c), "robust_accuracy": float(r)}
         for value, n, c, r in zip(values.tolist(), counts, clean, robust, strict=True)
     }
 
 
-def balanced_accuracy(y: NDArray[np.int64], hits: NDArray[np.bool_]) -> float:
+def balanced_accuracy(
+    y: NDArray[np.int64], hits: NDArray[np.bool_], weights: np.ndarray | None = None
+) -> float:
     """The mean of each present class's share of hits."""
-    return float(np.mean([hits[y == label].mean() for label in np.unique(y)]))
+    weights = np.ones(len(y)) if weights is None else weights
+    totals = np.bincount(y, weights)
+    return mean(np.bincount(y, weights * hits)[totals > 0] / totals[totals > 0])
 
 
 def confusion(y: NDArray[np.int64], prediction: NDArray[np.int64], classes: int) -> np.ndarray:
@@ -58,7 +74,9 @@ def evasion(result: Verdicts, benign: int) -> dict[str, float]:
     alarms = result.y != benign
     before = result.clean_prediction[alarms] == benign
     after = before | (result.prediction[alarms] == benign)
-    return {"rows": int(alarms.sum()), "clean": mean(before), "attacked": mean(after)}
+    weights = result.weights_of(alarms)
+    rates = {"clean": mean(before, weights), "attacked": mean(after, weights)}
+    return {"rows": int(alarms.sum()), **rates}
 
 
 def changed_share(result: Result) -> NDArray[np.float64]:

@@ -13,9 +13,10 @@ Labels = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Which = Index | Flags | slice | list[int]
 
-Unit = Literal["data", "scale", "model", "given", "psr", "pnr"]
+Unit = Literal["data", "pixel", "scale", "model", "given", "psr", "pnr"]
 UNITS: dict[Unit, str] = {
     "data": "the data's units",
+    "pixel": "the pixels' units before normalising",
     "scale": "standard deviations of each column",
     "model": "the model's scaled units",
     "given": "multiples of each feature's given scale",
@@ -72,6 +73,7 @@ class Verdicts:
         seconds: The time that all samples took.
         smallest: The distance of the nearest example at any budget, where one run served several.
         found_by: Under `Auto`, the attack that found the example.
+        weight: How much each sample counts in a rate, where the data says so.
     """
 
     y: Labels
@@ -86,6 +88,7 @@ class Verdicts:
     seconds: float = 0.0
     smallest: NDArray[np.float64] | None = None
     found_by: NDArray[np.str_] | None = None
+    weight: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -158,21 +161,24 @@ class Verdicts:
 
     @property
     def clean_accuracy(self) -> float:
-        return mean(self.correct)
+        return mean(self.correct, self.weight)
 
     @property
     def robust_accuracy(self) -> float:
-        return mean(self.robust)
+        return mean(self.robust, self.weight)
 
     @property
     def success_rate(self) -> float:
         """The share of the attacked samples that were broken; NaN if there are none."""
-        return mean(self.success[self.attacked])
+        return mean(self.success[self.attacked], self.weights_of(self.attacked))
 
     @property
     def mean_distance(self) -> float:
         """Over the broken samples; NaN if there are none."""
         return mean(self.distance[self.broken])
+
+    def weights_of(self, which: Which) -> NDArray[np.float64] | None:
+        return None if self.weight is None else self.weight[which]
 
     def keep_worst(self, index: Index, other: Self) -> Flags:
         """Take `other`'s outcomes for the samples `index` where they are worse for the model.
@@ -266,5 +272,6 @@ def worst_case(results: Sequence[Verdicts]) -> Verdicts:
     return worst
 
 
-def mean(values: np.ndarray) -> float:
-    return float(values.mean()) if len(values) else float("nan")
+def mean(values: np.ndarray, weights: np.ndarray | None = None) -> float:
+    is_empty = not len(values) or (weights is not None and not weights.any())
+    return float("nan") if is_empty else float(np.average(values, weights=weights))

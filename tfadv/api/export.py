@@ -80,8 +80,14 @@ def export(
         with explained("Cannot export the model"):
             tf.saved_model.save(module, str(scratch), signatures, options)
         if attack is None:
-            bounds = plain(classifier.bounds)
-            known = Metadata(classifier.classes, classifier.encoding, classifier.split, bounds)
+            known = Metadata(
+                classes=classifier.classes,
+                encoding=classifier.encoding,
+                split=classifier.split,
+                bounds=plain(classifier.bounds),
+                pixels=None if isinstance(classifier.model, tuple) else classifier.pixels,
+                saved_scaling=classifier.scaling,
+            )
             metadata.write_beside(scratch, known)
     return problem.budgets.unit
 
@@ -136,7 +142,8 @@ def _add_classifier(module: tf.Module, problem: Problem, samples: tf.TensorSpec)
 
     # tfadv brings the encoding back from the metadata, so it needs the model without it.
     inputs = encoding.layout(tf.constant(model.probe)).numpy()
-    bare = problem.classifier.traced(ArrayEncoding(inputs.dtype), inputs)
+    pixel_range = problem.data.pixel_range  # For the members of an ensemble.
+    bare = problem.classifier.traced(ArrayEncoding(inputs.dtype, pixel_range=pixel_range), inputs)
     inner = _function(lambda x: bare.logits(x), tf.TensorSpec((None, *inputs.shape[1:]), name="x"))
     signatures = {"serving_default": _function(both, samples), OWN_SIGNATURE: inner}
     with contextlib.suppress(InputError):  # The model has no feature map.

@@ -95,6 +95,6 @@ def _attack_all(runner: Runner, method: Method) -> list[Result]:
         for parts in zip(*by_shard, strict=True)
     ]
     concerns = diagnosis.concerns(results[-1], problem.model.class_count, problem.model.is_random)
-    for message in (*concerns, *problem.cautions):
+    for message in (*concerns, *problem.warnings, *problem.cautions):
         warnings.warn(message, stacklevel=3)
     return results

@@ -18,12 +18,12 @@ from tfadv.classifier.stand_in import sample_shape
 from tfadv.classifier.traced import TracedModel
 from tfadv.data.dataset import Dataset, Shape
 from tfadv.data.labels import positions
-from tfadv.data.tables.dataframe import is_dataframe
+from tfadv.data.objects import is_dataframe
 from tfadv.engine.function import AttackFunction, prepare_for_any_samples
 from tfadv.engine.problem import Problem
 from tfadv.errors import InputError
 from tfadv.result import Unit
-from tfadv.threat.threat import Threat, checked_threat
+from tfadv.threat.threat import Threat, Typed, checked_threat
 
 _BATCH_SIZE = 32
 
@@ -146,12 +146,14 @@ class AdversarialTraining(keras.Model):
         """Whether only the data can tell the samples' shape, their unit or the rules' columns."""
         if (encoding := self.classifier.encoding) is not None:
             return not encoding.is_scaled
+        if isinstance(eps := self.threat.eps, Typed) and eps.grey_levels and not self.threat.bounds:
+            return True
         rules = self.threat.rules
         return not sample_shape(self.classifier, shape) or bool(rules and rules.columns is None)
 
     def _prepare(self, data: object, shape: Shape | None = None) -> Problem:
         problem = prepare_for_any_samples(self.classifier, data, self.threat, shape)
-        for caution in () if data is None else problem.cautions:
+        for caution in () if data is None else (*problem.warnings, *problem.cautions):
             warnings.warn(caution, stacklevel=3)
         traced = problem.traced
         live = TracedModel(

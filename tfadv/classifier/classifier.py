@@ -1,5 +1,6 @@
 """The user's model, whatever its form, as one thing that gives true logits."""
 
+import dataclasses
 import functools
 import zlib
 from collections.abc import Callable, Sequence
@@ -14,19 +15,23 @@ from numpy.typing import ArrayLike
 from tfadv.classifier import ensemble, metadata
 from tfadv.classifier.files import open_model
 from tfadv.classifier.gradcam import grad_cam
-from tfadv.classifier.metadata import Metadata, Split
+from tfadv.classifier.image_shapes import image_shape
+from tfadv.classifier.metadata import Metadata
 from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Pretrained
 from tfadv.classifier.scalers import Scaler, apply_scaler, check_scaler, is_scaler
+from tfadv.classifier.scaling import Scaling, own_scaling
+from tfadv.classifier.split import Split
 from tfadv.classifier.traced import TracedModel
-from tfadv.data.dataset import Dataset, Shape
+from tfadv.data.dataset import Column, Dataset, Shape
 from tfadv.data.kinds import as_table
 from tfadv.data.labels import check_range
 from tfadv.data.loading import load
 from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
+from tfadv.encoding.pixels import Pixels
 from tfadv.errors import InputError, explained
+from tfadv.graph import tuning
 from tfadv.ops.batch import Function, in_batches
 from tfadv.result import Labels
-from tfadv.storage.schema import Kind
 from tfadv.threat.threat import Bounds, GivenBounds, read_bounds
 from tfadv.utils import usercode
 from tfadv.utils.arrays import Features
@@ -48,7 +53,13 @@ class Classifier:
             ensemble that averages their logits.
         preprocess: From a float32 batch in the data's units to the model's input, or to a list
             or dict of inputs. It runs inside the gradient, so budgets are in the data's units.
-            A fitted scikit-learn Standard, MinMax or Robust scaler serves as well.
+            A fitted scikit-learn Standard, MinMax or Robust scaler serves as well, and a table's
+            budgets are then in its scaled units.
+        input_range: The values of black and white that the model expects. Images in 0–1 or 0–255
+            are brought to it, before any `preprocess`. Any others are taken to be there already.
+        mean: What is then subtracted, for all channels or for each.
+        std: What that is divided by. With either, the default `input_range` is 0–255 if a number
+            passes 1, and else 0–1.
         classes: The name of each output.
         output: The name or position of the class scores, if the model has several outputs.
         threshold: For a model of one output, the value above which it means class 1. The
@@ -73,6 +84,8 @@ class Classifier:
     encoding: TableEncoding | None = None
     bfloat16: bool = False
     split: Split | None = None
+    pixels: Pixels | None = None
+    saved_scaling: Scaling | None = None  # Where the model's own can no longer be read from it.
     usual_shape: Shape | None = None  # For a model that takes any size.
 
     def __init__(
@@ -80,6 +93,9 @@ class Classifier:
         model: ModelLike,
         *,
         preprocess: Function | Scaler | None = None,
+        input_range: tuple[float, float] | None = None,
+        mean: ArrayLike | None = None,
+        std: ArrayLike | None = None,
         classes: Sequence[str] | None = None,
         output: str | int | None = None,
         threshold: float | None = None,
@@ -99,9 +115,10 @@ class Classifier:
             "bfloat16": bfloat16 or None,
         }
         given = {name: value for name, value in settings.items() if value is not None}
-        for name, value in _opened(model, given).items():
+        pixels = Pixels.of(input_range, mean, std)
+        for name, value in _opened(model, given | ({"pixels": pixels} if pixels else {})).items():
             setattr(self, name, value)
-        self._arguments = model, given
+        self._arguments = model, given | (vars(pixels) if pixels else {})
         self._traces: dict[tuple[Encoding, Shape], tuple[int, TracedModel]] = {}
 
     def __reduce__(self) -> tuple[Callable[..., "Classifier"], tuple[ModelLike]]:
@@ -141,47 +158,60 @@ class Classifier:
 
     @property
     def input_shape(self) -> Shape | None:
-        """The shape of a sample, where the model states it and no preprocessing comes first."""
-        inputs = self._inputs
-        if self.preprocess is not None or len(inputs) != 1 or inputs[0].shape is None:
-            return None
-        return tuple(inputs[0].shape[1:])
+        """The shape of a sample, where the model states it and no function comes first."""
+        return None if callable(self.preprocess) else self._stated_shape
+
+    @property
+    def scaling(self) -> Scaling | None:
+        """How the model scales a table's cells by itself, after any `encoding`."""
+        saved = self.saved_scaling if self.preprocess is None else None
+        return own_scaling(self.model, self.preprocess) or saved
 
     def load(
-        self,
-        source: object,
-        *,
-        label: str | None = None,
-        kind: Kind | None = None,
-        image_size: tuple[int, int] | None = None,
+        self, source: object, *, image_size: tuple[int, int] | None = None, **options: Any
     ) -> Dataset:
         """`tfadv.data.load`, in the sizes that the model takes, and with its columns if need be."""
-        shape = image_shape = self.input_shape
-        if image_size is not None:
-            if len(image_size) != 2 or not 0 < min(image_size) <= max(image_size) <= 4096:
-                raise InputError(f"Expected an image size of two sides up to 4096: {image_size}.")
-            image_shape = (*image_size, shape[-1] if shape else 3)
+        shape = self.input_shape
         frame = max((size for size in shape or () if size and size > 2), default=1024)
         if self.encoding is not None:
-            if kind not in (None, "table"):
+            if (kind := options.get("kind")) not in (None, "table"):
                 raise InputError(f"The model takes a table, so the data's kind cannot be {kind}.")
             shape = (len(self.encoding.columns),)
-        data = load(
-            source, label=label, kind=kind, frame=frame, image_shape=image_shape, sample_shape=shape
+        read = functools.partial(
+            load, source, frame=frame, sample_shape=shape, columns=self._known_columns, **options
         )
-        if self.encoding is None:
-            return data
-        if label is None and data.label in dict(self.encoding.cells):  # It is a feature.
-            return load(source, label="")
-        return data if data.columns else as_table(data, self.encoding.columns)
+        data = read(image_shape=image_shape(shape, image_size))
+        if self.encoding is not None:
+            columns = self.encoding.columns
+            return data.spelled_as(columns) if data.columns else as_table(data, columns)
+        is_folder = data.files is not None and not isinstance(source, Dataset)
+        if is_folder and callable(self.preprocess) and not self._accepts(data.x.shape[1:]):
+            # The function leaves it to the reader to give the model's channels, or its size too.
+            stated = image_shape(self._stated_shape, image_size)
+            shapes = (*data.x.shape[1:3], stated[2]), stated
+            return read(image_shape=next(filter(self._accepts, shapes), stated))
+        return data
 
     def encoding_for(self, data: Dataset) -> Encoding:
         """How the data's samples become the model's input."""
+        if self.pixels and data.kind not in (None, "image") and not data.pixel_range:
+            raise InputError(
+                f"The model takes pixels, but {data.source} is of the kind {data.kind}; see --kind."
+            )
         if data.columns is None:
-            return ArrayEncoding.fitting(data.x.shape[1:], data.x.dtype, self.input_shape)
-        if self.encoding is None:
-            return TableEncoding.unscaled(data, self.input_shape)
-        return self.encoding.matched(data)
+            fitting = ArrayEncoding.fitting(data.x.shape[1:], data.x.dtype, self.input_shape)
+            pixels = None if isinstance(self.model, tuple) else self.pixels
+            return dataclasses.replace(fitting, pixel_range=data.pixel_range, pixels=pixels)
+        if self.encoding is not None:
+            return self.encoding.matched(data)
+        scaling = self.scaling
+        names = scaling.names if scaling else None
+        if names and not data.has_numbered_columns:
+            encoding = TableEncoding.named(data, names, self.input_shape)
+        else:
+            encoding = TableEncoding.unscaled(data, self.input_shape)
+        is_by_cell = scaling and len(scaling.centres) == len(encoding.cells)
+        return encoding.filled_with(scaling.centres) if scaling and is_by_cell else encoding
 
     def traced(self, encoding: Encoding, features: np.ndarray) -> TracedModel:
         """The model traced for such features. It is traced again once its weights have changed."""
@@ -246,6 +276,25 @@ class Classifier:
         features = encoding.encode(data.x[:]).astype(np.float32)
         return self.traced(encoding, features), features, encoding
 
+    def _accepts(self, shape: Shape) -> bool:
+        """Whether the preprocessing and the model can be traced on such samples."""
+        try:
+            tuning.trace(self.forward, (None, *shape))
+        except InputError:
+            return False
+        return True
+
+    @property
+    def _known_columns(self) -> tuple[Column, ...]:
+        if self.encoding is not None:
+            return self.encoding.columns
+        return tuple(map(Column, self.scaling.names or ())) if self.scaling else ()
+
+    @property
+    def _stated_shape(self) -> Shape | None:
+        inputs = self._inputs
+        return None if len(inputs) != 1 or inputs[0].shape is None else tuple(inputs[0].shape[1:])
+
     @property
     def _inputs(self) -> list[tf.TensorSpec]:
         return list(getattr(self.model, "inputs", None) or [])
@@ -267,8 +316,10 @@ def _opened(model: Any, given: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in vars(model).items() if name[0] != "_"} | given
     if pretrained := model if isinstance(model, Pretrained) else Pretrained.read(model):
         own = {"model": pretrained.load(), "source": str(pretrained)}
+        if "pixels" in given:
+            raise InputError(f"{pretrained} scales its own pixels; give it those in 0–1 or 0–255.")
         if "preprocess" not in given:
-            own |= {"bounds": (0, 255), "usual_shape": (299, 299, 3)}
+            own |= {"bounds": (0, 255), "pixels": Pixels((0, 255)), "usual_shape": (299, 299, 3)}
         preprocess = ARCHITECTURES[pretrained.name].after(given.get("preprocess"))
         return own | given | {"preprocess": preprocess}
     if usercode.is_reference(model):
@@ -289,13 +340,14 @@ def _from_metadata(known: Metadata) -> dict[str, Any]:
 
 
 def _as_ensemble(members: tuple[Classifier, ...], given: dict[str, Any]) -> dict[str, Any]:
-    if given.keys() & {"preprocess", "output", "threshold"}:
-        raise InputError("Give `preprocess`, `output` and `threshold` to each member.")
+    if given.keys() & {"preprocess", "pixels", "output", "threshold"}:
+        raise InputError("Give the preprocessing, `output` and `threshold` to each member.")
     own: dict[str, Any] = {
         "model": members,
         "source": "+".join(member.source or "model" for member in members),
     }
-    for name in ("bounds", "encoding", "classes"):
+    own["saved_scaling"] = members[0].scaling
+    for name in ("bounds", "pixels", "encoding", "classes"):
         own[name] = next(filter(None, (getattr(member, name) for member in members)), None)
     return own | given
 

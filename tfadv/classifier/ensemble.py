@@ -5,10 +5,11 @@ from typing import Protocol
 
 import tensorflow as tf
 
+from tfadv.classifier.scaling import Scaling
 from tfadv.classifier.traced import TracedModel
 from tfadv.data.dataset import Dataset
 from tfadv.data.labels import positions
-from tfadv.encoding import Encoding, TableEncoding
+from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
 from tfadv.errors import InputError
 from tfadv.ops.batch import Function
 from tfadv.utils.arrays import Features
@@ -19,6 +20,9 @@ class Member(Protocol):
 
     classes: tuple[str, ...] | None
     encoding: TableEncoding | None
+
+    @property
+    def scaling(self) -> Scaling | None: ...
 
     def encoding_for(self, data: Dataset) -> Encoding: ...
 
@@ -41,7 +45,9 @@ def _logits(
     """One member's logits in the ensemble's order, and its number of classes."""
     columns = encoding.columns if isinstance(encoding, TableEncoding) else None
     own = encoding
-    if columns is None or member.encoding is not None:
+    if isinstance(encoding, ArrayEncoding):
+        own = member.encoding_for(Dataset(x=probe, pixel_range=encoding.pixel_range))
+    elif member.encoding is not None or (member.scaling and member.scaling.names):
         own = member.encoding_for(Dataset(x=probe, columns=columns))
 
     def features(x: tf.Tensor) -> tf.Tensor:

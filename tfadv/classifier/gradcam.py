@@ -49,10 +49,10 @@ def grad_cam(
     shifted = tf.where(high > low, total - low, 1.0)
     heat = tf.where(high > 0, tf.nn.leaky_relu(total, 1e-6), shifted)
 
-    # The layout only moves values about, so its gradient carries the map back to the samples.
+    # The gradient of moving values about carries the map back to the samples.
     with tf.GradientTape() as tape:
         tape.watch(x)
-        laid_out = encoding.layout(x)
+        laid_out = encoding.arranged(x)
     heat = tape.gradient(laid_out, x, _stretch(heat, tuple(laid_out.shape[1:])))
     return tf.math.divide_no_nan(heat, tf.reduce_max(heat, list(range(1, len(x.shape))), True))
 

@@ -4,7 +4,6 @@ It is the member `tfadv.json` of the `.keras` archive. Keras ignores that, so th
 ordinary model. A SavedModel has it in `assets.extra`.
 """
 
-import base64
 import dataclasses
 import json
 import zipfile
@@ -12,38 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
-from tfadv.data.dataset import Dataset
+from tfadv.classifier.scaling import Scaling
+from tfadv.classifier.split import Split
 from tfadv.encoding import TableEncoding
+from tfadv.encoding.pixels import Pixels
 from tfadv.errors import InputError, explained
-from tfadv.result import Index
 from tfadv.storage.schema import checked
 from tfadv.utils.files import written_atomically
 
 FORMAT = 1
 _MEMBER = "tfadv.json"
 _EXTRA = "assets.extra"
-
-
-@dataclasses.dataclass(frozen=True)
-class Split:
-    """Which samples of one data set a model was trained on."""
-
-    fingerprint: str
-    trained: str  # One bit a sample, in base 64.
-
-    @classmethod
-    def of(cls, data: Dataset, training_rows: Index) -> "Split":
-        bits = np.zeros(len(data), bool)
-        bits[training_rows] = True
-        return cls(data.fingerprint(), base64.b64encode(np.packbits(bits).tobytes()).decode())
-
-    def training_rows(self, data: Dataset) -> Index:
-        """The samples of `data` that the model saw; none, if it was trained on another set."""
-        if data.fingerprint() != self.fingerprint:
-            return np.array([], np.intp)
-        return np.flatnonzero(np.unpackbits(np.frombuffer(base64.b64decode(self.trained), "u1")))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +33,8 @@ class Metadata:
     encoding: TableEncoding | None = None
     split: Split | None = None
     bounds: Any = None
+    pixels: Pixels | None = None
+    saved_scaling: Scaling | None = None
 
     def text(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)})

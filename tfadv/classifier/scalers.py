@@ -27,12 +27,15 @@ def apply_scaler(scaler: Any, x: tf.Tensor) -> tf.Tensor:
         values = values * scaler.scale_ + scaler.min_
         values = tf.clip_by_value(values, *scaler.feature_range) if scaler.clip else values
     else:
-        centre = (
-            scaler.mean_ if getattr(scaler, "with_mean", False) else vars(scaler).get("center_")
-        )
-        values -= 0.0 if centre is None else np.float64(centre)
+        values -= centre_of(scaler)
         values /= 1.0 if scaler.scale_ is None else np.float64(scaler.scale_)
     return tf.reshape(tf.cast(values, tf.float32), [-1, *x.shape[1:]])
+
+
+def centre_of(scaler: Any) -> NDArray[np.float64]:
+    """What a Standard or Robust scaler subtracts."""
+    centre = scaler.mean_ if getattr(scaler, "with_mean", False) else vars(scaler).get("center_")
+    return np.asarray(0.0 if centre is None else centre, float)
 
 
 def check_scaler(scaler: Any, rows: NDArray[np.float32]) -> None:

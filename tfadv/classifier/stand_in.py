@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tfadv.classifier.classifier import PROBE_SIZE, Classifier
+from tfadv.classifier.scaling import first_layer
 from tfadv.data.dataset import Dataset, Shape
 from tfadv.errors import InputError
 from tfadv.threat.threat import Bounds
@@ -28,7 +29,10 @@ def made_up_data(
     if classifier.encoding is not None:
         x = classifier.encoding.unscale(rng.random((PROBE_SIZE, *sizes)))
     else:
-        usual = (0, 255) if _rescales_bytes(classifier) else (-1, 1)
+        usual: Bounds = (0, 255) if _rescales_bytes(classifier) else (-1, 1)
+        if classifier.pixels is not None:
+            is_bytes = np.dtype(dtype) == np.uint8
+            usual = (0, 255) if is_bytes else classifier.pixels.input_range
         low, high = _finite(bounds or classifier.bounds or usual)
         x = rng.uniform(low, high, (PROBE_SIZE, *sizes))
         x = (x if np.dtype(dtype).kind in "fc" else abs(x).round()).astype(dtype)
@@ -45,11 +49,7 @@ def _finite(bounds: Bounds) -> tuple[float, float]:
 
 def _rescales_bytes(classifier: Classifier) -> bool:
     """Whether the model starts by dividing by 255 or by 127.5, as Keras's image models do."""
-    layer = classifier.model if classifier.preprocess is None else None
-    while inner := getattr(layer, "layers", None):
-        layer = next(
-            (each for each in inner if not isinstance(each, keras.layers.InputLayer)), None
-        )
+    layer = first_layer(classifier.model) if classifier.preprocess is None else None
     if not isinstance(layer, keras.layers.Rescaling):
         return False
     return any(np.allclose(layer.scale, 1 / divisor) for divisor in (255, 127.5))

@@ -13,6 +13,7 @@ from tfadv.classifier.batch_size import BatchSizes
 from tfadv.classifier.model import Access, SearchModel
 from tfadv.errors import InputError, explained
 from tfadv.graph import head, kernels, smoothing, threads, tuning, xla
+from tfadv.graph.fingerprint import graph_digest
 from tfadv.graph.freeze import CALLS, calls_others, freeze
 from tfadv.graph.program import Node, Unsupported
 from tfadv.graph.tuning import TunedCopy
@@ -94,9 +95,9 @@ class TracedModel:
         return self._cached_smoothed(batch_size)
 
     def fingerprint(self) -> str:
-        """A hash of the weights. A trace lists its variables in no fixed order, so sort."""
+        """A hash of the graph and its weights, which a trace lists in no fixed order."""
         digests = sorted(hashlib.sha256(weights).digest() for weights in self.weights())
-        return hashlib.sha256(b"".join(digests)).hexdigest()
+        return hashlib.sha256(b"".join([self._graph_digest, *digests])).hexdigest()
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """True logits of the untouched model, inside a traced function."""
@@ -196,6 +197,10 @@ class TracedModel:
             return tuning.tuned_copy(self.logits, batch, checked)
         except Unsupported as reason:
             return str(reason)
+
+    @functools.cached_property
+    def _graph_digest(self) -> bytes:
+        return graph_digest(self._outputs)
 
     @functools.cached_property
     def _logits(self) -> Function:

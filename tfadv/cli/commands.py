@@ -1,7 +1,7 @@
 """The commands and their flags."""
 
+import contextlib
 import dataclasses
-import itertools
 import json as json_module
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +12,10 @@ from cyclopts import Parameter
 import tfadv
 from tfadv.cli.running import GateFailed, import_tensorflow_quietly, new_app, typed
 from tfadv.errors import InputError
+from tfadv.evaluation.cluster import leave_gpu_memory
 from tfadv.evaluation.options import BoundsFlag, DataFlag, Options, ScriptFlag, ThreatFlag
 from tfadv.result import UNITS
-from tfadv.storage.folder import unfinished_command
+from tfadv.storage.folder import default_folder
 from tfadv.storage.schema import Norm
 from tfadv.utils import usercode
 
@@ -34,12 +35,20 @@ class ModelOptions:
 
     Attributes:
         preprocess: A file.py:function from a batch of the data to the model's input.
+        input_range: The values of black and white that the model expects, such as 0 1.
+        mean: What the model expects to be subtracted from those, for all channels or for each.
+        std: What it expects that to be divided by.
         classes: The model's class names in order, with commas between them.
         output: The name or position of the class scores, if the model has several outputs.
         threshold: For a model of one output, the value above which it means class 1.
     """
 
     preprocess: Annotated[str | None, ModelFlag] = None
+    input_range: Annotated[
+        tuple[float, float] | None, ModelFlag, Parameter(allow_leading_hyphen=True)
+    ] = None
+    mean: Annotated[Sequence[str], ModelFlag, Parameter(consume_multiple=True)] = ()
+    std: Annotated[Sequence[str], ModelFlag, Parameter(consume_multiple=True)] = ()
     classes: Annotated[str | None, ModelFlag] = None
     output: Annotated[str | None, ModelFlag] = None
     threshold: Annotated[float | None, ModelFlag] = None
@@ -49,6 +58,9 @@ class ModelOptions:
         return tfadv.Classifier(
             model,
             preprocess=usercode.find(self.preprocess) if self.preprocess else None,
+            input_range=self.input_range,
+            mean=",".join(self.mean).replace(",", " ").split() or None,
+            std=",".join(self.std).replace(",", " ").split() or None,
             classes=[name.strip() for name in self.classes.split(",")] if self.classes else None,
             output=int(self.output) if self.output and self.output.isdigit() else self.output,
             threshold=self.threshold,
@@ -67,7 +79,8 @@ def demo(*, out: Path | None = None, overwrite: bool = False) -> None:
     _evaluate(
         tfadv.models.RADIO_CNN,
         tfadv.data.generate_radio(240, snr_db=range(20, 31, 2)),
-        out=out or _new_folder("demo"),
+        "demo",
+        out=out,
         overwrite=overwrite,
     )
 
@@ -94,7 +107,7 @@ def evaluate(
     Args:
         model: A .keras or .h5 file, a SavedModel folder, file.py:function, or a pretrained
             model such as resnet50.
-        data: An .npz, ARFF, CSV, IDX, RadioML or SigMF file, a folder of images, or
+        data: An .npz, ARFF, CSV, Parquet, IDX, RadioML or SigMF file, a folder of images, or
             file.py:function. Tables and recordings may come in several files.
         attack: auto, noise, fgsm, bim, pgd, apgd, capgd, gcbim, square, deepfool,
             carliniwagner, ddn, fmn, sigmazero, mifgsm, dim, tim, ditim, pertom, sia or bsr; repeat
@@ -111,6 +124,8 @@ def evaluate(
     """
     if not data:
         raise InputError("Expected a data set after the model: tfadv evaluate MODEL DATA.")
+    if options.workers or options.scheduler:
+        leave_gpu_memory()
     classifier = model_options.open(model)
     members = [classifier, *ensemble] if ensemble else classifier
     names = attack or tfadv.attacks.defaults(transfers=bool(transfer))
@@ -119,10 +134,11 @@ def evaluate(
     _evaluate(
         tfadv.Classifier(members, bfloat16=bfloat16),  # type: ignore[arg-type]
         list(data),
+        stem,
         json=json,
         attacks=tfadv.attacks.each_named(names, **settings),
         transfer=list(transfer),
-        **(vars(options) | {"out": options.out or _new_folder(stem)}),
+        **vars(options),
     )
 
 
@@ -136,8 +152,8 @@ def report(*runs: Path, out: Path | None = None, overwrite: bool = False) -> Non
             comparison goes under runs/.
         overwrite: Replace the report that is in that folder.
     """
-    out = out or (_new_folder("comparison") if len(set(runs)) > 1 else None)
-    print(f"The report is {tfadv.report(*runs, out=out, overwrite=overwrite)}")
+    with _folder(out, "comparison") if len(set(runs)) > 1 else contextlib.nullcontext(out) as place:
+        print(f"The report is {tfadv.report(*runs, out=place, overwrite=overwrite)}")
 
 
 @app.command
@@ -193,19 +209,22 @@ def _given(**values: object) -> dict[str, object]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _new_folder(name: str) -> Path:
-    """The first of runs/name, runs/name-2, … that is free, or that this command left unfinished."""
-    paths = (Path("runs", f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
-    return next(path for path in paths if not path.exists() or unfinished_command(path) == typed)
+def _folder(out: Path | None, name: str) -> contextlib.AbstractContextManager[Path]:
+    return default_folder(name, typed) if out is None else contextlib.nullcontext(out)
 
 
 def _evaluate(
-    model: "tfadv.Classifier | Path", data: object, json: bool = False, **options: Any
+    model: "tfadv.Classifier | Path",
+    data: object,
+    name: str,
+    out: Path | None,
+    json: bool = False,
+    **options: Any,
 ) -> None:
     from tfadv.cli import terminal  # Not needed for --help.
 
-    with terminal.progress_bar() as bar:
-        run = tfadv.evaluate(model, data, progress=bar, command=typed, **options)
+    with _folder(out, name) as place, terminal.progress_bar() as bar:
+        run = tfadv.evaluate(model, data, out=place, progress=bar, command=typed, **options)
     if json:
         print(json_module.dumps({**run.results, "folder": str(run.folder)}))
     else:

@@ -57,6 +57,8 @@ class Dataset:
         x: The samples as the user stores them. A table is float64, with NaN for a missing cell.
         y: An integer label a sample, or None where the data has no labels.
         classes: The name of each label, where known.
+        weights: How much each sample counts in a rate, where an ARFF file says so.
+        unlabelled: How many rows the reader left out for having no class.
         free_labels: Whether the names are free text, which means nothing without a model's own.
         kind: What the samples are. `load` decides it, where the reader has not.
         pixel_range: (0, 1) or (0, 255), for pixels in one of those ranges.
@@ -64,6 +66,7 @@ class Dataset:
         snr: Each radio frame's signal-to-noise ratio in dB, where known.
         samples_per_symbol: 1 where `snr` is per I/Q value; otherwise `snr` is Es/N0 at this rate.
         columns: A table's features; None for signals and images.
+        guessed: The nominal columns whose values are just those that the table happens to hold.
         label: The name of a table's class column.
         aside: Columns that are no features, such as identifiers or photographers, as text.
         header: The names of all of a table's columns, in the file's order.
@@ -75,6 +78,8 @@ class Dataset:
     x: np.ndarray | LazySamples
     y: Labels | None = None
     classes: tuple[str, ...] | None = None
+    weights: NDArray[np.float64] | None = None
+    unlabelled: int = 0
     free_labels: bool = False
     kind: Kind | None = None
     pixel_range: PixelRange | None = None
@@ -82,6 +87,7 @@ class Dataset:
     snr: NDArray[np.float32] | None = None
     samples_per_symbol: int = 1
     columns: tuple[Column, ...] | None = None
+    guessed: tuple[str, ...] = ()
     label: str | None = None
     aside: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     header: tuple[str, ...] = ()
@@ -105,12 +111,18 @@ class Dataset:
     def column_names(self) -> list[str] | None:
         return None if self.columns is None else [column.name for column in self.columns]
 
+    @property
+    def has_numbered_columns(self) -> bool:
+        """Whether they have numbers in place of names, as in a file with no header."""
+        return "".join(self.column_names or ()).isdigit()
+
     def take(self, index: Index) -> "Dataset":
         """The data set of these samples, in memory."""
         return dataclasses.replace(
             self,
             x=self.x[index],
             y=None if self.y is None else self.y[index],
+            weights=None if self.weights is None else self.weights[index],
             snr=None if self.snr is None else self.snr[index],
             files=None if self.files is None else self.files[index],
             aside={name: cells[index] for name, cells in self.aside.items()},
@@ -129,10 +141,16 @@ class Dataset:
     def labelled_as(self, classes: tuple[str, ...] | None) -> "Dataset":
         """The same samples, with the labels matched by name to a model's classes.
 
-        A sample of a class that the model lacks gets the label -1.
+        A sample of a class that the model lacks gets the label -1. Labels that are numbers are
+        the classes' positions, unless the classes are named by those numbers.
         """
-        if classes is None or self.classes is None or self.y is None:
+        if classes is None or self.y is None:
             return dataclasses.replace(self, classes=classes or self.classes)
+        if self.classes is None:
+            numbers, codes = np.unique(self.y, return_inverse=True)
+            named = find(list(map(str, numbers)), classes) if "".join(classes).isdigit() else None
+            y = self.y if named is None or named.min() < 0 else named[codes]
+            return dataclasses.replace(self, y=y, classes=classes)
         check_range(self.y, len(self.classes), f"labels of {self.source}")
         return dataclasses.replace(self, y=find(self.classes, classes)[self.y], classes=classes)
 
@@ -148,6 +166,24 @@ class Dataset:
                 found = codes[np.nan_to_num(x[:, i], nan=-1).astype(int)]
                 x[:, i] = np.where(found < 0, np.nan, found)
         return dataclasses.replace(self, x=x, columns=columns)
+
+    def spelled_as(self, columns: tuple[Column, ...]) -> "Dataset":
+        """The same table, with values such as TCP and tcp joined where `columns` has only one."""
+        own = list(self.columns or ())
+        x = self.x[:]
+        for other, i in zip(
+            columns, find([c.name for c in columns], [c.name for c in own]), strict=True
+        ):
+            if i < 0 or not other.values or not (values := own[i].values):
+                continue
+            found = find(values, other.values)
+            names = [other.values[k] if k >= 0 else v for v, k in zip(values, found, strict=True)]
+            if len(kept := tuple(dict.fromkeys(names))) < len(names):
+                x = x.copy()
+                codes = np.append(find(names, kept), np.nan)
+                x[:, i] = codes[np.nan_to_num(x[:, i], nan=-1).astype(int)]
+                own[i] = dataclasses.replace(own[i], values=kept)
+        return dataclasses.replace(self, x=x, columns=tuple(own))
 
     def sample(self) -> np.ndarray:
         """Up to 256 evenly spaced samples, or 8 image files. Saved splits depend on which."""

@@ -1,5 +1,8 @@
 """Labels in every form that users keep them."""
 
+import collections
+import itertools
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
@@ -61,11 +64,43 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
+def _squeezed(name: str) -> str:
+    """`folded`, and without the spaces and dashes between its words: PortScan for Port Scan."""
+    gap = r"[\s_\-–]+"
+    return re.sub(rf"(?<=[^\W\d_]){gap}(?=[^\W_])|(?<=\d){gap}(?=[^\W\d_])", "", folded(name))
+
+
 def find(names: Sequence[str], classes: Sequence[str]) -> Labels:
-    """Where each name stands in `classes`, or -1. Case counts only where it tells two apart."""
-    loose = {folded(name): i for i, name in enumerate(classes)}
-    exact = {name: i for i, name in enumerate(classes)}
-    return np.array([exact.get(name, loose.get(folded(name), -1)) for name in names], np.int64)
+    """Where each name stands in `classes`, or -1. Spelling counts only where it tells two apart.
+
+    Classes that share a name are matched in their order, if `names` has it as often.
+    """
+    places = collections.defaultdict(list)
+    for i, name in enumerate(classes):
+        places[name].append(i)
+    counts = collections.Counter(names)
+    for name in counts:
+        if 1 < len(places.get(name, ())) != counts[name]:
+            raise InputError(
+                f"The classes {places[name]} are all named {name!r}, so that name does not tell "
+                "which is meant; name them apart, or use numbers."
+            )
+    turns = {name: itertools.cycle(numbers) for name, numbers in places.items()}
+    found = np.array([next(turns[name]) if name in turns else -1 for name in names], np.int64)
+    for form in (folded, _squeezed):
+        if not len(open_ := np.flatnonzero(found < 0)):
+            break
+        loose: dict[str, int] = {}
+        for i, key in enumerate(map(form, classes)):
+            loose[key] = -1 if key in loose else i
+        found[open_] = [loose.get(form(names[i]), -1) for i in open_.tolist()]
+    return found
+
+
+def distinct(classes: Sequence[str]) -> list[str]:
+    """Names to show, where each that several classes share is followed by the class's number."""
+    counts = collections.Counter(classes)
+    return [f"{name} ({i})" if counts[name] > 1 else name for i, name in enumerate(classes)]
 
 
 def positions(

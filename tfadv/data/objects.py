@@ -2,34 +2,36 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfadv.data.dataset import Dataset, LazySamples, Shape
-from tfadv.data.labels import read_labels
-from tfadv.data.tables import dataframe
+from tfadv.data.labels import find_label_column, read_labels
+from tfadv.data.tables.assembly import assemble
+from tfadv.data.tables.roles import Roles
 from tfadv.errors import InputError, explained
 
 if TYPE_CHECKING:
+    import pandas as pd
     import tensorflow as tf
 
 _ENDLESS = -1  # The cardinality of a dataset that repeats.
 
 
-def from_objects(
-    given: object,
-    source: str = "the data",
-    label: str | None = None,
-    sample_shape: Shape | None = None,
-) -> Dataset:
+def is_dataframe(x: object) -> bool:
+    return "pandas" in sys.modules and isinstance(x, sys.modules["pandas"].DataFrame)
+
+
+def from_objects(given: object, source: str, roles: Roles, sample_shape: Shape | None) -> Dataset:
     """A data set from x, (x, y) or a dict of them.
 
     Args:
         given: x is an array, a DataFrame, a `tf.data.Dataset` of x or (x, y), or a data set.
         source: Where it came from, for messages.
-        label: A DataFrame's class column.
+        roles: What is known of a DataFrame's columns.
         sample_shape: The shape that the model takes, which tells a batch from a sample.
     """
     about: dict = {}
@@ -43,8 +45,8 @@ def from_objects(
 
     if isinstance(x, Dataset):
         data = x
-    elif dataframe.is_dataframe(x):
-        data = dataframe.read_dataframe(x, label, source, labelled=y is not None)
+    elif is_dataframe(x):
+        data = _from_dataframe(x, roles, source, labelled=y is not None)
     elif isinstance(x, LazySamples):
         data = Dataset(x=x, source=source)
     else:
@@ -58,6 +60,19 @@ def from_objects(
     if about.get("snr") is not None:
         data = dataclasses.replace(data, snr=np.ravel(about["snr"]))
     return data
+
+
+def _from_dataframe(frame: "pd.DataFrame", roles: Roles, source: str, labelled: bool) -> Dataset:
+    """With `labelled`, the labels come apart, so the last column is not taken for the class."""
+    from tfadv.data.tables.typed import read_dataframe  # Slow to import.
+
+    fields = read_dataframe(frame, roles, source)
+    if labelled:
+        names = [field.name for field in fields if not roles.is_known(field.name)]
+        named = find_label_column(names, roles.label, source)
+        fields = [field for field in fields if field.name != named]
+        roles = dataclasses.replace(roles, label="")
+    return assemble(fields, roles, source, [])
 
 
 def _read_stream(stream: "tf.data.Dataset", sample_shape: Shape | None) -> list[np.ndarray]:

@@ -79,6 +79,6 @@ def _read(path: Path) -> ArrayLike:
     with explained(f"Cannot read row numbers from {path}"):
         if path.suffix == ".npy":
             return np.load(path, allow_pickle=False)
-        with open_text(path) as file:
+        with open_text(path, None) as file:
             text = file.read()
     return re.findall(r"[^\s,;\[\]\"]+", re.sub("#.*", "", text))

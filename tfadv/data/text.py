@@ -1,20 +1,40 @@
-"""Open a text file as users save it."""
+"""Open a text file, which may be gzipped."""
 
-import math
+import contextlib
+import gzip
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-import charset_normalizer
-
 from tfadv.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_NAME_IT = "Save it as UTF-8, or give its --encoding: Excel on Windows writes cp1252 or utf-16."
 
 
-def open_text(path: Path) -> TextIO:
-    fitting = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not fitting:
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
-    # Its own best guess can take valid UTF-8 with rare characters for Windows-1252.
-    match = min(fitting, key=lambda match: _ENCODINGS.index(match.encoding))
-    return path.open(encoding=match.encoding.replace("utf_8", "utf_8_sig"), newline="")
+@contextlib.contextmanager
+def open_text(path: Path, encoding: str | None = "utf-8") -> Iterator[TextIO]:
+    """The text without a byte-order mark. An `encoding` of None is UTF-8, with no other choice."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    name = encoding or "utf-8"
+    try:
+        with opener(path, "rt", encoding=name, newline="") as file:
+            if "\0" in (start := file.read(2)):
+                raise UnicodeError
+            file.seek(0)
+            file.read(start.startswith("\ufeff"))
+            yield file
+    except UnicodeError:
+        advice = _NAME_IT if encoding else "Save it as UTF-8."
+        raise InputError(f"{path} is not {name.upper()} text. {advice}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is cut short, damaged or not gzipped.") from None
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        "".encode(encoding)
+    except (LookupError, UnicodeError):
+        raise InputError(
+            f"Expected an encoding such as utf-8, cp1252 or utf-16, received {encoding!r}."
+        ) from None

@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from tfadv.data.dataset import Shape
+from tfadv.data.dataset import PixelRange, Shape
 from tfadv.encoding.base import Encoding
+from tfadv.encoding.pixels import Pixels, channel_axis
 from tfadv.errors import InputError
-from tfadv.utils.arrays import ArrayOrTensor, module_of, rint
+from tfadv.utils.arrays import LONG_AXIS, ArrayOrTensor, module_of, rint
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,11 +22,17 @@ class ArrayEncoding(Encoding):
         dtype: The samples' type. A complex number is two values, I and Q.
         swap: Whether the model wants (2, N) where the samples are (N, 2), or the reverse.
         shape: The model's shape for a sample, where it differs by axes of size 1.
+        axes: The order in which the model wants a sample's axes, where its channels lie elsewhere.
+        pixel_range: That of the samples, if they are pixels.
+        pixels: What the model expects of those, where that is known.
     """
 
     dtype: np.dtype
     swap: bool = False
     shape: tuple[int, ...] | None = None
+    axes: tuple[int, ...] | None = None
+    pixel_range: PixelRange | None = None
+    pixels: Pixels | None = None
 
     @classmethod
     def fitting(cls, shape: tuple[int, ...], dtype: np.dtype, wanted: Shape | None) -> Self:
@@ -41,6 +48,10 @@ class ArrayEncoding(Encoding):
             if _fit(sizes := have[::-1] if swap else have, want):
                 rest = iter(sizes)
                 return cls(dtype, swap, tuple(1 if n == 1 else next(rest) for n in wanted))
+        if len(given) == 3:
+            axes = (1, 2, 0) if channel_axis(given) == 0 else (2, 0, 1)
+            if min(given) < LONG_AXIS and _fit([given[axis] for axis in axes], wanted):
+                return cls(dtype, axes=axes)
         raise InputError(
             f"The model takes samples of shape {tuple(wanted)}, but the data's are {shape}"
             + (" complex numbers." if dtype.kind == "c" else ".")
@@ -63,6 +74,15 @@ class ArrayEncoding(Encoding):
         return xp.asarray(stored[..., 0], self.dtype) + 1j * xp.asarray(stored[..., 1], self.dtype)
 
     def layout(self, features: tf.Tensor) -> tf.Tensor:
+        if self.pixels and self.pixel_range:
+            gain, offset = self.pixels.mapping(self.pixel_range[1], features.shape[1:])
+            features = features if np.all(gain == 1) else features * gain
+            features = features + offset if offset.any() else features
+        return self.arranged(features)
+
+    def arranged(self, features: tf.Tensor) -> tf.Tensor:
+        if self.axes:
+            features = tf.transpose(features, [0, *(axis + 1 for axis in self.axes)])
         if self.swap:
             sizes = [size for size in features.shape[1:] if size != 1]
             features = tf.transpose(tf.reshape(features, [-1, *sizes]), [0, 2, 1])

@@ -27,6 +27,10 @@ class Encoding(abc.ABC):
     def layout(self, features: tf.Tensor) -> tf.Tensor:
         """The model's input, as a differentiable function of the features."""
 
+    def arranged(self, features: tf.Tensor) -> tf.Tensor:
+        """As much of `layout` as only moves values about."""
+        return self.layout(features)
+
     @property
     def is_scaled(self) -> bool:
         """Whether any value reaches the model in other units than its own."""

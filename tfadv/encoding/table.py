@@ -99,6 +99,48 @@ class TableEncoding(Encoding):
             "file.py:function."
         )
 
+    @classmethod
+    def named(cls, data: Dataset, names: Sequence[str], wanted: Shape | None) -> "TableEncoding":
+        """For a model that names its inputs. One such as proto_tcp is a nominal column's value."""
+        columns = data.columns or ()
+        cells: list[tuple[str, str | None]] = []
+        absent = []
+        for name, i in zip(names, find(names, [column.name for column in columns]), strict=True):
+            owners = [
+                c.name for c in columns if name.casefold().startswith(f"{c.name.casefold()}_")
+            ]
+            if i >= 0:
+                cells.append((columns[i].name, None))
+            elif owners:
+                owner = max(owners, key=len)
+                cells.append((owner, name[len(owner) + 1 :]))
+            else:
+                absent.append(name)
+        numeric = {column.name for column in columns if column.values is None}
+        absent += [
+            f"{name}_{value}"
+            for name, value in cells
+            if value is not None and name in numeric and not _is_a_code(name, value, cells)
+        ]
+        if absent:
+            raise InputError(f"{data.source} lacks the model's columns {listed(absent)}.")
+        shape = tuple(size or len(cells) for size in wanted or (None,))
+        return cls(cls.fit(data, scaling="none").features, tuple(cells), shape)
+
+    def by_column(self, by_cell: Sequence[float]) -> NDArray[np.float64]:
+        """A number for each column, from one for each cell. NaN where a column has no own cell."""
+        pairs = zip(self.cells, by_cell, strict=True)
+        own = {name: number for (name, value), number in pairs if value is None}
+        return np.array([own.get(column.name, np.nan) for column in self.columns])
+
+    def filled_with(self, by_cell: Sequence[float]) -> "TableEncoding":
+        """The same, with these numbers for missing cells."""
+        features = (
+            feature if np.isnan(fill) else dataclasses.replace(feature, fill=fill)
+            for feature, fill in zip(self.features, self.by_column(by_cell).tolist(), strict=True)
+        )
+        return dataclasses.replace(self, features=tuple(features))
+
     @property
     def columns(self) -> tuple[Column, ...]:
         return tuple(feature.column for feature in self.features)
@@ -233,6 +275,11 @@ def _code(column: Column, value: str | None) -> float:
         return float(value or "nan")
     except ValueError:
         return {"false": 0.0, "true": 1.0}.get(folded(value or ""), math.nan)
+
+
+def _is_a_code(name: str, value: str, cells: Sequence[tuple[str, str | None]]) -> bool:
+    """Whether a column of numbers is one-hot to the model, and not just named like an input."""
+    return (name, None) not in cells and not math.isnan(_code(Column(name), value))
 
 
 def _are_words(column: Column, cells: NDArray[np.float64]) -> bool:

@@ -3,19 +3,20 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tfadv import radio
-from tfadv.data.dataset import Dataset, PixelRange
+from tfadv.data.dataset import Dataset
+from tfadv.data.kinds import pixel_range
 from tfadv.encoding import Encoding
 from tfadv.errors import InputError
 from tfadv.result import UNITS, Index, Unit
 from tfadv.storage.schema import Norm
-from tfadv.threat.threat import Threat, read_budget
+from tfadv.threat.threat import Typed, read_budget
 from tfadv.utils.arrays import Floats
 
 _SHARES = (0.003, 0.01, 0.03, 0.1, 0.3)
@@ -24,10 +25,14 @@ _GREY_LEVELS = (1, 2, 4, 8, 16)
 
 @dataclasses.dataclass(frozen=True)
 class Budgets:
-    """Rising budgets. Each level is a number, infinite for none, or an array with one a sample."""
+    """Rising budgets. Each level is a number, infinite for none, or an array with one a sample.
+
+    `typed` has the text of each level that came as text.
+    """
 
     levels: tuple[Any, ...]
     unit: Unit
+    typed: Mapping[float, str] = dataclasses.field(default_factory=dict)
 
     @property
     def in_decibels(self) -> bool:
@@ -38,22 +43,53 @@ class Budgets:
         return bool(np.isfinite(self.levels[-1]).all())
 
     def for_samples(
-        self, index: Index, x: np.ndarray, noise_power: Floats | None, norm: Norm
+        self, index: Index, x: np.ndarray, snr: np.ndarray | None, norm: Norm
     ) -> Floats:
         """Each sample's budget (down) at each level (across)."""
         if self.in_decibels:
-            reference = noise_power if self.unit == "pnr" else radio.power(x)
+            over_noise = self.unit == "pnr" and snr is not None
+            reference = radio.noise_power(x, np.asarray(snr)) if over_noise else radio.power(x)
             columns = [radio.budget(x, level, reference, norm) for level in self.levels]
         else:
             columns = [np.asarray(e)[index] if np.ndim(e) else e for e in self.levels]
         return np.stack([np.broadcast_to(column, len(index)) for column in columns], 1, dtype=float)
 
 
+def in_units(
+    given: Sequence[ArrayLike | None], data: Dataset, span: float | None
+) -> tuple[list[Any], dict[float, str]]:
+    """The budgets as numbers, and the text of those that came as text."""
+    levels = []
+    typed: dict[float, str] = {}
+    for eps in map(read_budget, given):
+        if isinstance(eps, Typed):
+            level = _in_grey_levels(eps, data, span)
+            typed[level] = eps.text
+            eps = level
+        levels.append(eps)
+    return levels, typed
+
+
+def _in_grey_levels(eps: Typed, data: Dataset, span: float | None) -> float:
+    """8/255 is 8 grey levels of pixels that `span` so much. Any other text is just its number."""
+    if eps.grey_levels is None:
+        return float(eps)
+    if span is None and data.kind == "image":
+        raise InputError(
+            f"{eps.text} is {eps.grey_levels:g} grey levels, but the images of {data.source} are "
+            "not known to lie in 0–1 or 0–255. Give the --mean and --std that they were "
+            "normalised with, or their --bounds."
+        )
+    if span is None and data.kind == "array" and pixel_range(data.sample()) == (0, 255):
+        span = 255
+    return eps.grey_levels * (span or 1) / 255
+
+
 def read_levels(
     given: Sequence[ArrayLike | None], data: Dataset, *, per_sample: bool
 ) -> tuple[list[Any], Floats | None]:
     """The levels; and if they are for each feature, the unit that they are multiples of."""
-    levels: list[Any] = [np.asarray(np.inf if e is None else read_budget(e), float) for e in given]
+    levels: list[Any] = [np.asarray(np.inf if e is None else e, float) for e in given]
     by_feature = [_is_per_feature(level, data, per_sample) for level in levels]
     unit = None
     if any(by_feature):
@@ -109,7 +145,7 @@ def in_decibels(levels: Sequence[Any], unit: Unit, data: Dataset, norm: Norm) ->
 
 
 def default_sweep(
-    data: Dataset, encoding: Encoding, norm: Norm, unit: Unit, pixels: PixelRange | None
+    data: Dataset, encoding: Encoding, norm: Norm, unit: Unit, span: float | None
 ) -> tuple[Budgets, str]:
     """Five budgets that suit the data, and a sentence that says so."""
     values = encoding.values(data.sample())
@@ -117,11 +153,11 @@ def default_sweep(
     if norm == "l0":
         levels = sorted({float(math.ceil(share / 3 * width)) for share in _SHARES})
         why = "0.1% to 10% of a sample's values"
-    elif unit != "data":
+    elif unit not in ("data", "pixel"):
         levels = list(_SHARES)
         why = f"in {UNITS[unit]}"
-    elif pixels:
-        levels = [count * pixels[1] / 255 for count in _GREY_LEVELS]
+    elif span:
+        levels = [count * span / 255 for count in _GREY_LEVELS]
         why = "1 to 16 grey levels"
     else:
         spread = float(np.std(values[np.isfinite(values)])) or 1.0
@@ -135,25 +171,28 @@ def default_sweep(
     if norm == "l1":
         levels = [_rounded(level * max(width / 10, 1)) for level in levels]
         why = f"{why}, for a tenth of the values"
-    note = f"Picked the budgets {', '.join(f'{level:.3g}' for level in levels)}: {why}."
-    return Budgets(tuple(levels), unit), note
+    typed = {}
+    if norm == "linf" and span and unit in ("data", "pixel"):
+        typed = {level: f"{n}/255" for level, n in zip(levels, _GREY_LEVELS, strict=True)}
+    shown = ", ".join(typed.get(level, f"{level:.3g}") for level in levels)
+    return Budgets(tuple(levels), unit, typed), f"Picked the budgets {shown}: {why}."
 
 
 def _rounded(level: float) -> float:
     return float(f"{level:.2g}")
 
 
-def check_budget(eps: float, threat: Threat, *, grey_levels: bool) -> None:
+def check_budget(eps: float, norm: Norm, span: float | None, *, grey_levels: bool) -> None:
     """Refuse a largest budget `eps` that was plainly meant for other units than the data's.
 
-    With `grey_levels`, the data moves in steps of 1.
+    `span` is the width of the data's range. With `grey_levels`, it moves in steps of 1.
     """
-    if threat.norm == "l0" and 0 < eps < 1:
+    if norm == "l0" and 0 < eps < 1:
         raise InputError(f"An L0 budget counts values, so {eps:g} allows none.")
-    if threat.norm == "linf" and threat.bounds is not None and eps < math.inf:
-        check_span(eps, float(np.max(np.subtract(*threat.bounds[::-1], dtype=float))))
+    if norm == "linf" and span is not None and eps < math.inf:
+        check_span(eps, span)
     if grey_levels and 0 < eps < 1:
-        likely = round(eps * 255, 0 if threat.norm == "linf" else 1)
+        likely = round(eps * 255, 0 if norm == "linf" else 1)
         raise InputError(
             f"A budget of {eps:.3g} is under one step of this integer data, so nothing could "
             f"change; did you mean {max(likely, 1):g}?"

@@ -13,12 +13,22 @@ from tfadv.data.dataset import Dataset
 from tfadv.data.labels import check_range, class_numbers, positions, read_labels
 from tfadv.encoding import Encoding, TableEncoding
 from tfadv.engine import limits
-from tfadv.engine.budgets import Budgets, check_budget, default_sweep, in_decibels, read_levels
+from tfadv.engine.budgets import (
+    Budgets,
+    check_budget,
+    default_sweep,
+    in_decibels,
+    in_units,
+    read_levels,
+)
+from tfadv.engine.fit import check_fit
 from tfadv.engine.problem import Problem, check_finite
 from tfadv.errors import InputError, listed
 from tfadv.result import Index, Labels, Unit
 from tfadv.threat.threat import Threat, checked_threat
 from tfadv.utils.hardware import unused_gpu
+
+_PNR = "A frame's noise is its power / (1 + SNR), with the SNR as the data states it."
 
 
 def prepare(
@@ -31,6 +41,7 @@ def prepare(
     target: ArrayLike | None = None,
     index: Index | None = None,
     per_sample: bool = True,
+    any_order: bool = False,
 ) -> Problem:
     """Decide the data's kind, encoding, class order, bounds and unit. Every entry point calls it.
 
@@ -45,9 +56,12 @@ def prepare(
         index: The samples to attack. The default is all.
         per_sample: Whether a budget may have an entry for each sample. It may not where the data
             only stands for samples that come later.
+        any_order: Whether the budgets are single numbers that are to be sorted.
     """
     classifier = as_classifier(model)
-    given = classifier.load(source)
+    attacks_now = threat is not None and per_sample
+    threat = Threat("linf") if threat is None else checked_threat(threat)
+    given = limits.with_pixel_range(classifier.load(source), threat, classifier)
     index = np.arange(len(given)) if index is None else index
     data = with_model_classes(given, classifier)
     encoding = classifier.encoding_for(data)
@@ -56,29 +70,30 @@ def prepare(
     traced = classifier.traced(encoding, encoding.encode(probe))
     _check_labels(given, data, index, traced.class_count)
 
-    threat = Threat("linf") if threat is None else checked_threat(threat)
     complete, unit = limits.completed(threat, classifier, data, encoding)
-    notes = _notes(data, classifier, encoding, threat)
-    pixels = limits.pixel_range(complete, data)
+    span = limits.pixel_span(complete, classifier, data, unit)
+    notes = _notes(data, classifier, threat, unit)
     if decibels is not None:
         chosen = in_decibels(budgets or (), decibels, data, threat.norm)
+        notes += [_PNR] * (decibels == "pnr")
     elif budgets is not None and not len(budgets):
-        chosen, note = default_sweep(data, encoding, threat.norm, unit, pixels)
+        chosen, note = default_sweep(data, encoding, threat.norm, unit, span)
         notes.append(note)
     else:
-        levels = [threat.eps] if budgets is None else budgets
         if budgets is not None and read_levels([threat.eps], data, per_sample=True)[1] is not None:
             raise InputError(
                 "The budgets replace the threat's eps; give each feature's share as its `scale`."
             )
+        levels, typed = in_units([threat.eps] if budgets is None else budgets, data, span)
+        levels = sorted(set(levels)) if any_order else levels
         complete, chosen = _with_budgets(complete, levels, unit, data, per_sample)
-    if threat.norm == "l0" or (unit == "data" and not chosen.in_decibels):
-        in_steps = encoding.integer_range() is not None or pixels == (0, 255)
-        scale = 1 if complete.scale is None or threat.norm == "l0" else np.max(complete.scale)
-        for level in chosen.levels:
-            check_budget(float(np.max(level) * scale), complete, grey_levels=in_steps)
+        chosen = dataclasses.replace(chosen, typed=typed)
+    if not chosen.in_decibels:
+        _check_budgets(chosen, complete, unit, encoding, span)
 
-    return Problem(
+    coding = _coding(data, classifier, encoding)
+    is_guessed = bool(coding.keys() & set(data.guessed))
+    problem = Problem(
         classifier=classifier,
         model=traced,
         data=data,
@@ -87,9 +102,34 @@ def prepare(
         threat=complete,
         budgets=chosen,
         target=None if target is None else _targets(target, data, traced.class_count),
-        notes=tuple(notes),
+        notes=(*notes, *[_coding_note(coding, False)] * (bool(coding) and not is_guessed)),
         cautions=tuple(_cautions(given, data, classifier, complete, index)),
+        warnings=(_coding_note(coding, True),) * is_guessed,
     )
+    if attacks_now:
+        limits.check_changeable(complete, data, index, encoding, chosen.levels[-1])
+        check_fit(problem, by_name=_is_settled(given, classifier))
+    return problem
+
+
+def _check_budgets(
+    budgets: Budgets, threat: Threat, unit: Unit, encoding: Encoding, span: float | None
+) -> None:
+    if threat.norm != "l0" and unit not in ("data", "pixel"):
+        return
+    in_steps = encoding.integer_range() is not None or span == 255
+    scale = 1.0
+    if unit != "pixel":
+        span = threat.bounds and float(np.max(np.subtract(*threat.bounds[::-1], dtype=float)))
+        scale = 1.0 if threat.scale is None or threat.norm == "l0" else np.max(threat.scale)
+    for level in budgets.levels:
+        check_budget(float(np.max(level) * scale), threat.norm, span, grey_levels=in_steps)
+
+
+def _is_settled(given: Dataset, classifier: Classifier) -> bool:
+    """Whether the model's names leave no doubt about the order of the classes."""
+    names = classifier.classes
+    return names is not None and bool(given.classes or names == tuple(map(str, range(len(names)))))
 
 
 def with_model_classes(data: Dataset, classifier: Classifier) -> Dataset:
@@ -138,7 +178,7 @@ def _targets(target: ArrayLike, data: Dataset, class_count: int) -> Labels:
     return np.broadcast_to(targets, len(data))
 
 
-def _notes(data: Dataset, classifier: Classifier, encoding: Encoding, threat: Threat) -> list[str]:
+def _notes(data: Dataset, classifier: Classifier, threat: Threat, unit: Unit) -> list[str]:
     notes = list(data.notes)
     if data.y is None:
         notes.append("With no labels, each sample is judged against the model's own prediction.")
@@ -147,11 +187,41 @@ def _notes(data: Dataset, classifier: Classifier, encoding: Encoding, threat: Th
         notes.append(
             f"The samples look like pixels, so they stay in {low} to {high}; see --bounds."
         )
-    is_nominal = any(column.values for column in data.columns or ())
-    if is_nominal and classifier.encoding is None and isinstance(encoding, TableEncoding):
-        form = "indices" if len(encoding.cells) == len(encoding.columns) else "one-hot cells"
-        notes.append(f"Nominal columns reach the model as {form}, in the file's order.")
+    if classifier.pixels and not data.pixel_range:
+        notes.append(f"The images are taken to be as {classifier.pixels.options()} makes them.")
+    if unit == "scale":
+        notes.append(
+            "The model does not scale the columns itself, so budgets are in this data's standard "
+            "deviations, and a constant column stays as it is. To compare with other data, give "
+            "that run this one's folder as --scale."
+        )
     return notes
+
+
+def _coding(data: Dataset, classifier: Classifier, encoding: Encoding) -> dict[str, str]:
+    """How each nominal column reaches a model that does not name its values."""
+    if classifier.encoding is not None or not isinstance(encoding, TableEncoding):
+        return {}
+    is_named = classifier.scaling and classifier.scaling.names and not data.has_numbered_columns
+    used = dict(encoding.cells)
+    coding = {}
+    for column in encoding.columns:
+        if column.values and (column.name, None) in encoding.cells:
+            coding[column.name] = listed((f"{v}={i}" for i, v in enumerate(column.values)), 8)
+        elif column.values and column.name in used and not is_named:
+            coding[column.name] = f"one-hot cells for {listed(column.values, 8)}"
+    return coding
+
+
+def _coding_note(coding: dict[str, str], is_guessed: bool) -> str:
+    columns = "; ".join(f"{name} as {text}" for name, text in list(coding.items())[:8])
+    columns += f"; and {len(coding) - 8} more" * (len(coding) > 8)
+    if not is_guessed:
+        return f"Nominal columns reach the model in their declared order: {columns}."
+    return (
+        f"The coding of categories is a guess, from the values that this data holds: {columns}. "
+        "To settle it, save the model with its encoding, or give the columns as numbers."
+    )
 
 
 def _cautions(

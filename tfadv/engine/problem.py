@@ -36,6 +36,7 @@ class Problem:
         target: Each sample's class to reach, in a targeted run.
         notes: What was decided or cleaned, one sentence each.
         cautions: The like, where a caller who reads no notes must still be told.
+        warnings: What was guessed, and would make the result wrong if it is.
     """
 
     classifier: Classifier
@@ -48,6 +49,7 @@ class Problem:
     target: Labels | None
     notes: tuple[str, ...]
     cautions: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     @property
     def goal(self) -> Goal:
@@ -69,17 +71,16 @@ class Problem:
         data = self.data
         x = data.x[index]
         check_finite(self.encoding, x, index, data.source)
-        noise_power = None
-        if data.kind == "radio" and data.snr is not None:
-            noise_power = radio.noise_power(x, data.snr[index], data.samples_per_symbol)
+        snr = data.snr[index] if data.kind == "radio" and data.snr is not None else None
         return Shard(
             index=index,
             x=x,
             y=None if data.y is None else data.y[index],
             target=None if self.target is None else self.target[index],
-            budgets=self.budgets.for_samples(index, x, noise_power, self.threat.norm),
+            budgets=self.budgets.for_samples(index, x, snr, self.threat.norm),
             threat=self.threat.select(index, data.x.shape),
-            noise_power=noise_power,
+            weight=None if data.weights is None else data.weights[index],
+            noise_power=None if snr is None else radio.noise_power(x, snr, data.samples_per_symbol),
         )
 
     def __reduce__(self) -> tuple[Callable[..., "Problem"], tuple[dict[str, Any]]]:

@@ -106,6 +106,7 @@ class Runner:
             masked=np.zeros(len(shard), bool),
             signs=np.zeros(len(shard), np.uint8),
             steps=np.zeros(len(shard), np.int64),
+            weight=shard.weight,
         )
 
     @full_precision()

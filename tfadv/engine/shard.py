@@ -23,6 +23,7 @@ class Shard:
         target: The class to reach, in a targeted run.
         budgets: A column for each of the run's rising budgets; infinite for none.
         threat: The limits on these samples.
+        weight: How much each counts in a rate, where the data says so.
         noise_power: That of each radio frame, where its SNR is known.
         clean_prediction: The model's classes, once they are known.
     """
@@ -33,6 +34,7 @@ class Shard:
     target: Labels | None
     budgets: Floats
     threat: Threat
+    weight: Floats | None = None
     noise_power: Floats | None = None
     clean_prediction: Labels | None = None
 

@@ -1,10 +1,12 @@
 """Do shards on Dask workers. The client reads the data and writes the run folder."""
 
+import concurrent.futures
 import contextlib
 import itertools
 import logging
 import os
 import pickle
+import queue
 import sys
 import threading
 import uuid
@@ -24,6 +26,8 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 _LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+_PATIENCE = 30.0  # Seconds without any worker.
+_CARRY_ON = "The finished shards are kept; repeat the command to carry on."
 
 # In a Dask worker: the latest run's function, with its compiled loops.
 _opened: dict[str, Callable[[Any], Any]] = {}
@@ -48,24 +52,33 @@ def _local(count: int) -> "distributed.SpecCluster":
     # A scheduler imports this module too, and must not load TensorFlow.
     import distributed
     import tensorflow as tf
+    from distributed.system import MEMORY_LIMIT
 
     from tfadv.utils.hardware import core_count
 
     gpus = [str(i) for i in range(len(tf.config.list_physical_devices("GPU")))]
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(gpus)).split(",")[: len(gpus)]
+    count = min(count, len(gpus) or count)
     threads = str(max(core_count() // count, 1))
 
     def worker(number: int) -> dict[str, object]:
         env = {"TF_NUM_INTRAOP_THREADS": threads, "TFADV_LANES": threads}
         if gpus:
             env = {"CUDA_VISIBLE_DEVICES": gpus[number], "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-        options = {"nthreads": 1, "memory_limit": 0, "env": env, "silence_logs": logging.CRITICAL}
+        options = {
+            "nthreads": 1,
+            "memory_limit": MEMORY_LIMIT // count,
+            # A worker past its limit is restarted. With nothing to spill, a pause would last.
+            "config": {"distributed.worker.memory.pause": False},
+            "env": env,
+            "silence_logs": logging.CRITICAL,
+        }
         return {"cls": distributed.Nanny, "options": {**options, **_LOOPBACK}}
 
     # Without a dashboard the scheduler still serves HTTP, by default on every interface.
     scheduler = {**_LOOPBACK, "port": 0, "dashboard": False}
     return distributed.SpecCluster(
-        {number: worker(number) for number in range(min(count, len(gpus) or count))},
+        {number: worker(number) for number in range(count)},
         {"cls": distributed.Scheduler, "options": scheduler},
         silence_logs=logging.CRITICAL,
     )
@@ -88,16 +101,19 @@ def spread(
     shared = _submit(client, bytes, pickled, key=f"tfadv-work-{key}")
     shards = iter(shards)
     tags: dict[object, Tag] = {}
-    running = distributed.as_completed(loop=client.loop)
+    running = []  # A future that nothing refers to is cancelled.
+    finished: queue.Queue[distributed.Future[Out]] = queue.Queue()
     while True:
         room = 2 * max(len(client.nthreads()), 1) - len(tags)
         for tag, shard in itertools.islice(shards, max(room, 0)):
             future = _submit(client, _do, key, shared, pickle.dumps(shard), pure=False)
             tags[future.key] = tag
-            running.add(future)
+            running.append(future)
+            future.add_done_callback(finished.put)
         if not tags:
             return
-        future = next(running)
+        future = _next_finished(client, finished)
+        running.remove(future)
         try:
             yield tags.pop(future.key), future.result()
         except distributed.KilledWorker:
@@ -105,6 +121,24 @@ def spread(
                 "One shard stopped several workers in turn, probably for lack of memory; try a "
                 "smaller --shard-rows or --batch-size."
             ) from None
+        except concurrent.futures.CancelledError:
+            raise InputError(f"The Dask scheduler is gone. {_CARRY_ON}") from None
+
+
+def _next_finished(client: "distributed.Client", finished: "queue.Queue[Out]") -> Out:
+    """Dask itself would wait for ever for a new worker."""
+    waited = 0.0
+    while waited < _PATIENCE:
+        try:
+            return finished.get(timeout=_PATIENCE / 10)
+        except queue.Empty:
+            waited = 0.0 if client.nthreads() else waited + _PATIENCE / 10
+    raise InputError(f"No Dask worker is left, and none came in {_PATIENCE:g} s. {_CARRY_ON}")
+
+
+def leave_gpu_memory() -> None:
+    """Before TensorFlow starts on a GPU: take only what this process needs, and not all of it."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def _submit(client: "distributed.Client", *call: Any, **options: Any) -> "distributed.Future[Any]":

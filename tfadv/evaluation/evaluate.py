@@ -1,5 +1,6 @@
 """The steps of an evaluation, in order."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from tfadv.attacks import Method, as_method, defaults
 from tfadv.classifier.classifier import ModelLike
 from tfadv.engine.runner import check_seed
 from tfadv.errors import NoGradient
-from tfadv.evaluation import examples, shards, summary
+from tfadv.evaluation import cluster, examples, gate, shards, summary
 from tfadv.evaluation.options import Options, several
 from tfadv.evaluation.setup import set_up
 from tfadv.reporting import redraw
@@ -45,7 +46,6 @@ def evaluate(
     attacks: Sequence[Method | str] | Method | str | None = None,
     transfer: ModelLike = (),
     mask: ArrayLike | None = None,
-    scale: ArrayLike | None = None,
     command: Sequence[str] | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
     **options: Any,
@@ -58,39 +58,44 @@ def evaluate(
         attacks: Attacks, or their names. The default is Auto, and with `transfer` MI-FGSM too.
         transfer: Other models to score the examples on.
         mask: True where a value may change.
-        scale: The unit in which each feature's change is measured.
         command: The command line to record, for the report.
         progress: Called with the work done and the work in all.
         options: The command's, such as `eps`, `limit` and `out`; `tfadv evaluate --help` and
-            `tfadv.evaluation.options.Options` describe each. `rules` may also be `Rules`, and
-            `rows` the numbers themselves.
+            `tfadv.evaluation.options.Options` describe each. `rules` may also be `Rules`, `rows`
+            the numbers themselves, and `scale` an array or a dict of each column's spread.
     """
     chosen = Options.of(options)
     check_seed(chosen.seed)
-    if chosen.out is not None:
-        folder.check_free(chosen.out, chosen.overwrite)
-        folder.check_spares(chosen.out, data if isinstance(data, list | tuple) else [data])
+    if chosen.workers or chosen.scheduler:
+        cluster.leave_gpu_memory()
     others = several(transfer)
-    methods = several(defaults(transfers=bool(others)) if attacks is None else attacks)
+    named = several(defaults(transfers=bool(others)) if attacks is None else attacks)
+    methods = list(map(as_method, named))
+    least = chosen.min_robust_accuracy
 
-    worker = set_up(model, data, tuple(map(as_method, methods)), others, mask, scale, chosen)
-    settings = summary.settings(worker, chosen)
-    checkpoints = shards.open_checkpoints(worker, chosen, settings | {"command": command})
-    data_hash = shards.attack_all(worker, checkpoints, chosen, progress)
+    with contextlib.ExitStack() as held:
+        if chosen.out is not None:
+            held.enter_context(folder.claimed(chosen.out, chosen.overwrite, "run"))
+            folder.check_spares(chosen.out, data if isinstance(data, list | tuple) else [data])
+        worker, selection = set_up(model, data, methods, others, mask, chosen)
+        settings = summary.settings(worker, chosen)
+        checkpoints = shards.open_checkpoints(worker, chosen, settings | {"command": command})
+        data_hash = shards.attack_all(worker, checkpoints, chosen, progress)
 
-    try:
-        run, verdicts = summary.summarise(worker, checkpoints, settings, data_hash)
-    except NoGradient:  # The run tested nothing, so there is nothing to carry on from.
+        try:
+            run, verdicts = summary.summarise(worker, checkpoints, settings, data_hash)
+        except NoGradient:  # The run tested nothing, so there is nothing to carry on from.
+            checkpoints.remove()
+            raise
+        run["command"] = plain(command)
+        if least is not None:
+            has_warnings = bool(run["warnings"])
+            run["gate"] = gate.outcome(least, worker.attacks, verdicts, selection, has_warnings)
+
+        if chosen.out is not None:
+            with folder.replacing(chosen.out) as scratch:
+                examples.save(run, verdicts, worker.problem, checkpoints, scratch)
+                redraw(run, scratch)
+                folder.write_results(scratch, run)
         checkpoints.remove()
-        raise
-    run["command"] = plain(command)
-    if chosen.min_robust_accuracy is not None:
-        run["gate"] = summary.gate(run, chosen.min_robust_accuracy)
-
-    if chosen.out is not None:
-        with folder.staged(chosen.out, chosen.overwrite) as scratch:
-            examples.save(run, verdicts, worker.problem, checkpoints, scratch)
-            redraw(run, scratch)
-            folder.write_results(scratch, run)
-    checkpoints.remove()
     return Evaluation(run, verdicts, chosen.out)

@@ -47,7 +47,8 @@ def _save_entry(
             index = problem.index[done : done + len(x)]
             file.append(x)
             if data.columns is not None:
-                suffix = ".arff" if data.source.lower().endswith(".arff") else ".csv"
+                is_arff = ".arff" in data.source.lower()[-8:] or data.weights is not None
+                suffix = ".arff" if is_arff else ".csv"
                 table = dataclasses.replace(data.take(index), x=x)
                 write_table(path.with_suffix(suffix), table, append=done > 0)
             if data.files is not None:

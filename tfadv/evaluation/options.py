@@ -33,9 +33,11 @@ class Options:
 
     Attributes:
         norm: The default is linf, or l2 where the attack or the unit needs it.
-        eps: A budget such as 0.03 or 8/255; repeat it for several. For a table, in the model's
-            scaled units, or if it has none in standard deviations of each column. The default is a
-            sweep that suits the data.
+        eps: A budget such as 0.03, or 8/255 for 8 grey levels; repeat it for several. For a table,
+            in the model's scaled units, or if it has none in standard deviations of each column.
+            The default is a sweep that suits the data.
+        scale: The unit of each column of a table: an earlier run's folder, or a table whose
+            standard deviations are taken. 1 is the columns' own units.
         psr: A budget for each radio frame, in dB over its own power.
         pnr: A budget for each radio frame, in dB over its noise.
         bounds: The lowest and the highest value that the data can have.
@@ -45,6 +47,8 @@ class Options:
         target: The class to reach, by name or number.
         kind: What the samples are. By default the file's format tells, or else their shape.
         label: A table's class column, or "" if it has none.
+        drop: A table's column that is no feature.
+        encoding: That of a CSV or ARFF file's text, such as cp1252. The default is utf-8.
         labels: Use the data's labels, or judge against the model's own predictions.
         benign: A detector's benign class. Reports how many other samples are taken for it.
         rows: A file of the numbers of the samples to use, from 0.
@@ -56,8 +60,8 @@ class Options:
         workers: Start a local Dask cluster of this many workers, at most one for each GPU.
         scheduler: The address of your own Dask scheduler.
         shard_rows: Samples in each shard, the unit of resuming and of a worker's work.
-        min_robust_accuracy: Exit with 3 below this fraction, or if the result may mislead. It
-            needs one budget and real labels.
+        min_robust_accuracy: Exit with 3 unless the run shows at least this fraction. It needs one
+            budget and real labels, and always runs auto.
         seed: Fixes the choice of samples and the attacks' random draws.
         out: The run folder; a stopped run in it carries on. The command's default is a new one
             under runs/, and from Python nothing is written.
@@ -66,6 +70,7 @@ class Options:
 
     norm: Annotated[Norm | None, ThreatFlag] = None
     eps: Annotated[Sequence[str | float], ThreatFlag] = ()
+    scale: Annotated[Any, ThreatFlag, _Text] = None
     psr: Annotated[Sequence[float], ThreatFlag] = ()
     pnr: Annotated[Sequence[float], ThreatFlag] = ()
     bounds: BoundsFlag = None
@@ -75,6 +80,8 @@ class Options:
     target: Annotated[str | int | None, ThreatFlag] = None
     kind: Annotated[Kind | None, DataFlag] = None
     label: Annotated[str | None, DataFlag] = None
+    drop: Annotated[Sequence[str], DataFlag] = ()
+    encoding: Annotated[str, DataFlag] = "utf-8"
     labels: Annotated[bool, DataFlag, Parameter(negative="--no-labels")] = True
     benign: Annotated[str | int | None, DataFlag] = None
     rows: Annotated[Any, DataFlag, _Text] = None
@@ -110,6 +117,12 @@ class Options:
         """The budgets that are given, by their unit."""
         given = {"eps": self.eps, "psr": self.psr, "pnr": self.pnr}
         return {unit: levels for unit, levels in given.items() if levels}
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """Those that `tfadv.data.load` takes."""
+        kind = self.kind or ("radio" if self.psr or self.pnr else None)
+        return {"label": self.label, "drop": self.drop, "encoding": self.encoding, "kind": kind}
 
     def _check(self) -> None:
         if len(self.budgets) > 1:

@@ -14,6 +14,7 @@ from tfadv.evaluation.worker import Worker
 from tfadv.storage import folder
 from tfadv.storage.checkpoints import Checkpoints, FolderCheckpoints
 from tfadv.storage.schema import Json, plain
+from tfadv.utils import usercode
 
 
 def open_checkpoints(worker: Worker, options: Options, settings: Json) -> Checkpoints:
@@ -51,7 +52,8 @@ def attack_all(
     def unfinished() -> Iterator[tuple[tuple[int, str], Shard]]:
         for number, shard in enumerate(map(problem.shard, indices)):
             samples_hash.update(shard.x.tobytes())
-            labels_hash.update(b"" if shard.y is None else shard.y.tobytes())
+            for labels in (shard.y, shard.weight):
+                labels_hash.update(b"" if labels is None else labels.tobytes())
             if checkpoints.has(number, digest()):
                 advance(entry_count * len(shard))
             else:
@@ -80,16 +82,28 @@ def _identity(worker: Worker) -> Json:
         logits = model.numpy_logits(model.probe, worker.runner.batch_size)
     return {
         "release": tfadv.__version__,
+        "code": usercode.digests(_own_code(worker)),
         "model": worker.fingerprints(),
         "model or data": _digest([f"{z:.2e}" for z in logits.max(axis=-1)]),
         "rows": hashlib.sha256(problem.index.tobytes()).hexdigest(),
+        "classes of the model": problem.classifier.classes,
         "kind": problem.data.kind,
         "attacks": list(map(repr, worker.attacks)),
         "budgets": [threat.norm, problem.budgets.unit, problem.budgets.levels],
         "threat": _digest(
             [threat.mask, threat.scale, threat.integer, threat.book and threat.book.key]
         ),
+        "encoding": _digest([repr(problem.encoding)]),
+        "SNRs": _digest([None if problem.data.snr is None else problem.data.snr[problem.index]]),
     }
+
+
+def _own_code(worker: Worker) -> Iterator[object]:
+    """The references and functions that the models were made with."""
+    for problem in (worker.problem, *(target.problem for target in worker.targets)):
+        whole = problem.classifier
+        for part in (whole, *(whole.model if isinstance(whole.model, tuple) else ())):
+            yield from (part.source, part.model, part.preprocess)
 
 
 def _digest(values: Sequence[object]) -> str:

@@ -11,13 +11,15 @@ import tfadv
 from tfadv import diagnosis, metrics, radio
 from tfadv.api.transfer import judged
 from tfadv.attacks import Method
+from tfadv.data.labels import distinct
+from tfadv.engine.limits import changeable
 from tfadv.engine.problem import Problem
 from tfadv.errors import InputError, NoGradient
 from tfadv.evaluation.options import Options
 from tfadv.evaluation.worker import Worker
 from tfadv.result import Verdicts, worst_case
 from tfadv.storage.checkpoints import Arrays, Checkpoints, joined
-from tfadv.storage.schema import FORMAT, Gate, Json, Run, plain
+from tfadv.storage.schema import FORMAT, Json, Run, plain
 
 _LIBRARIES = ("tensorflow", "keras", "numpy")
 _CURVE_POINTS = 200
@@ -32,7 +34,7 @@ def settings(worker: Worker, options: Options) -> Json:
     if benign is not None and not 0 <= benign < (count := problem.model.class_count):
         raise InputError(f"Expected a class from 0 to {count - 1}, received {options.benign}.")
     sources = [target.problem.classifier.source for target in worker.targets]
-    as_given = ("label", "freeze", "integer", "snr", "limit", "seed")
+    as_given = ("label", "drop", "freeze", "integer", "snr", "limit", "seed")
     return {
         "bounds": problem.threat.bounds,
         "target": None if problem.target is None else problem.target[0],
@@ -42,6 +44,7 @@ def settings(worker: Worker, options: Options) -> Json:
         "batch_size": worker.runner.batch_size,
         "bfloat16": classifier.bfloat16,
         "transfer": [source or f"model {k + 1}" for k, source in enumerate(sources)],
+        "pixels": classifier.pixels and vars(classifier.pixels),
         "threshold": classifier.threshold,
         "rules": problem.threat.rules and problem.threat.rules.source,
     }
@@ -72,8 +75,8 @@ def summarise(
         "labelled": problem.data.y is not None,
         "kind": problem.data.kind,
         "clean_accuracy": clean.clean_accuracy,
-        "clean_accuracy_interval": metrics.interval(clean.correct),
-        "balanced_clean_accuracy": metrics.balanced_accuracy(clean.y, clean.correct),
+        "clean_accuracy_interval": metrics.interval(clean.correct, clean.weight),
+        "balanced_clean_accuracy": metrics.balanced_accuracy(clean.y, clean.correct, clean.weight),
         "unit": problem.budgets.unit,
         "attacks": entries,
         "worst_case": [
@@ -82,8 +85,9 @@ def summarise(
         ],
         "classes": problem.data.classes,
         "columns": _column_budgets(problem),
+        "spreads": _spreads(problem),
         "notes": list(dict.fromkeys(notes)),
-        "warnings": _warnings(problem, verdicts),
+        "warnings": [*problem.warnings, *_warnings(problem, verdicts)],
         "fallbacks": np.unique(shared["fallbacks"]),
         "device": ", ".join(np.unique(shared["device"])),
         "model": {"source": problem.classifier.source, "sha256": problem.model.fingerprint()},
@@ -95,13 +99,6 @@ def summarise(
     return plain(run), verdicts
 
 
-def gate(run: Run, least: float) -> Gate:
-    (worst,) = run["worst_case"]
-    accuracy = worst["robust_accuracy"]
-    passed = bool(accuracy >= least) and not run["warnings"]
-    return {"min_robust_accuracy": float(least), "robust_accuracy": accuracy, "passed": passed}
-
-
 def _verdicts(arrays: Arrays) -> Verdicts:
     fields: Json = {field.name: arrays.get(field.name) for field in dataclasses.fields(Verdicts)}
     fields["seconds"] = float(arrays["seconds"].sum())
@@ -110,13 +107,15 @@ def _verdicts(arrays: Arrays) -> Verdicts:
 
 def _scores(problem: Problem, attack: str, eps: float, result: Verdicts) -> Json:
     data = problem.data
+    names = distinct(data.classes or ())
     by_class = metrics.by_group(result, result.y)
     scores = {
         "attack": attack,
         "eps": eps,
+        "typed": problem.budgets.typed.get(eps),
         "robust_accuracy": result.robust_accuracy,
-        "robust_accuracy_interval": metrics.interval(result.robust),
-        "by_class": {data.classes[int(k)] if data.classes else k: v for k, v in by_class.items()},
+        "robust_accuracy_interval": metrics.interval(result.robust, result.weight),
+        "by_class": {names[int(k)] if names else k: v for k, v in by_class.items()},
     }
     if data.snr is not None:
         by_snr = metrics.by_group(result, data.snr[problem.index])
@@ -129,7 +128,9 @@ def _entry(
 ) -> Json:
     entry = _scores(problem, attack.name, eps, result) | {
         "norm": problem.threat.norm,
-        "balanced_robust_accuracy": metrics.balanced_accuracy(result.y, result.robust),
+        "balanced_robust_accuracy": metrics.balanced_accuracy(
+            result.y, result.robust, result.weight
+        ),
         "success_rate": result.success_rate,
         "median_distance": metrics.median(result.distance[result.broken]),
         "masked_rows": result.masked.sum(),
@@ -159,7 +160,9 @@ def _measures(result: Verdicts, arrays: Arrays, shared: Arrays, targets: Sequenc
             "clean_accuracy": moved.clean_accuracy,
             "robust_accuracy": moved.robust_accuracy,
             "success_rate": moved.success_rate,
-            "success_rate_interval": metrics.interval(moved.success[moved.attacked]),
+            "success_rate_interval": metrics.interval(
+                moved.success[moved.attacked], moved.weights_of(moved.attacked)
+            ),
         }
         found.setdefault("transfer", []).append(transfer)
     return found
@@ -185,14 +188,17 @@ def _curve(problem: Problem, result: Verdicts, shared: Arrays) -> Json | None:
     if problem.budgets.in_decibels:  # Each frame has its own budget for a number of dB.
         with np.errstate(divide="ignore", invalid="ignore"):
             nearest = problem.budgets.levels[0] + 20 * np.log10(nearest / shared["first budget"])
-    steps = np.sort(nearest[result.correct])
+    order = np.argsort(nearest[result.correct])
+    steps = nearest[result.correct][order]
+    weights = np.ones(len(result)) if result.weight is None else result.weight
+    remaining = np.append(np.cumsum(weights[result.correct][order][::-1])[::-1], 0)
     finite = steps[np.isfinite(steps)]
     evenly = np.linspace(0, len(finite) - 1, min(len(finite), _CURVE_POINTS))
     eps = np.unique(finite[evenly.astype(int)])
-    still_correct = len(steps) - np.searchsorted(steps, eps, side="right")
+    still_correct = remaining[np.searchsorted(steps, eps, side="right")]
     return {
         "eps": eps,
-        "robust_accuracy": still_correct / len(result),
+        "robust_accuracy": still_correct / weights.sum(),
         "median_distance": metrics.median(steps),
     }
 
@@ -222,16 +228,22 @@ def _column_budgets(problem: Problem) -> list[Json] | None:
         encoding.unscale(encoding.scale(median) + eps * scale) - median
         for eps in problem.budgets.levels
     ]
-    free = np.asarray(encoding.movable(table).any(axis=0))
-    if threat.mask is not None:
-        free &= np.atleast_2d(threat.mask).any(axis=0)
-    if threat.book:
-        free &= ~threat.book.frozen
+    free = changeable(threat, problem.data, encoding)
     return [
         {"name": column.name, "median": median[i], "change": [change[i] for change in changes]}
         for i, column in enumerate(columns)
         if free[i]
     ]
+
+
+def _spreads(problem: Problem) -> dict[str, float] | None:
+    """The size of the budget's unit in each column of numbers, where it is the same throughout."""
+    columns = problem.data.columns
+    scale = np.asarray(1.0 if problem.threat.scale is None else problem.threat.scale)
+    if columns is None or problem.encoding.is_scaled or scale.ndim > 1:
+        return None
+    pairs = zip(columns, np.broadcast_to(scale, len(columns)), strict=True)
+    return {column.name: spread for column, spread in pairs if column.values is None}
 
 
 def _versions() -> dict[str, str]:

@@ -93,10 +93,12 @@ class Worker:
         def fools(x: np.ndarray) -> np.ndarray:
             return self.problem.goal.reached(self.runner.predict(x), shard.label)
 
-        strongest = self._at_full_budget(shard, attack, budget, result)
+        strongest = self._at_full_budget(shard, attack, budget, result).copy()
+        failed = ~strongest.success
+        strongest.adversarial[failed] = result.adversarial[failed]
         seed = self.runner.seed + int(shard.index[0])
         survives = radio.survival(strongest, fools, shard.noise_power, seed)
-        return radio.measure(result) | {f"survives_{name}": v for name, v in survives.items()}
+        return radio.measure(strongest) | {f"survives_{name}": v for name, v in survives.items()}
 
     def _at_full_budget(
         self, shard: Shard, attack: Method, budget: Floats, result: Result

@@ -7,10 +7,11 @@ import keras
 
 from tfadv.classifier import metadata
 from tfadv.classifier.classifier import Classifier
-from tfadv.classifier.metadata import Metadata, Split
+from tfadv.classifier.metadata import Metadata
 from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Pretrained
 from tfadv.classifier.pretrained.inception import inception_v4
 from tfadv.classifier.pretrained.resnet import resnet
+from tfadv.classifier.split import Split
 from tfadv.encoding import TableEncoding
 from tfadv.errors import InputError, listed
 from tfadv.models.lenet import deep_flow_net, lenet5

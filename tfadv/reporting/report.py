@@ -21,7 +21,8 @@ def report(*runs: str | Path, out: str | Path | None = None, overwrite: bool = F
     target = Path(out or runs[0])
     if out is not None and any(target.resolve() == Path(run).resolve() for run in runs):
         raise InputError(f"{out} is one of the runs; choose another folder for the report.")
-    with folder.amended(target) if out is None else folder.staged(target, overwrite) as drawing:
+    place = folder.amended(target) if out is None else folder.staged(target, overwrite, "report")
+    with place as drawing:
         if len(results) > 1:
             comparison.page(results, drawing).write(drawing)
         else:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfadv.reporting import examples, run_tables
 from tfadv.reporting.page import Page
-from tfadv.reporting.run_tables import NORMS, by_attack
+from tfadv.reporting.run_tables import NORMS, by_attack, level
 from tfadv.reporting.style import drawn, percent
 from tfadv.result import UNITS
 from tfadv.storage.schema import Json, Run, Scores, read_run
@@ -60,6 +60,7 @@ def accuracy(
             axes.axhline(run["clean_accuracy"], color="grey", linestyle="--", label="clean")
         if run["unit"] not in _DECIBELS and min(budgets) > 0:
             axes.set_xscale("log")
+            axes.set_xlim(budgets[0] / 1.5, budgets[-1] * 1.5)
         wholes = []
         for (name, entries), marker in zip(curves, itertools.cycle("os^Dv"), strict=False):
             eps = [entry["eps"] for entry in entries]
@@ -77,7 +78,7 @@ def accuracy(
             ends = [max([*eps, *budgets])][: len(eps)]
             axes.step(eps + ends, robust + robust[-1:], where="post", color=colour)
         if len(budgets) <= 8:
-            axes.set_xticks(budgets, [f"{eps:.3g}" for eps in budgets])
+            axes.set_xticks(budgets, [level(run, eps).replace(" = ", "\n= ") for eps in budgets])
         else:
             axes.xaxis.set_major_formatter("{x:.3g}")
         axes.minorticks_off()

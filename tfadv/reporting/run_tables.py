@@ -3,6 +3,7 @@
 import itertools
 from typing import Literal
 
+from tfadv.data.labels import distinct
 from tfadv.reporting.tables import Table, share
 from tfadv.result import UNITS
 from tfadv.storage.schema import Entry, Gate, Group, Run, Scores
@@ -10,6 +11,7 @@ from tfadv.storage.schema import Entry, Gate, Group, Run, Scores
 NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 _BUDGET = {
     "data": "eps",
+    "pixel": "eps (pixels)",
     "scale": "eps (sd)",
     "model": "eps (scaled)",
     "given": "eps (scales)",
@@ -39,8 +41,14 @@ def budget(run: Run, eps: float) -> str:
         return f"a {unit.upper()} of {eps:.4g} dB"
     if norm == "l0":
         return f"{eps:g} changed value" + "s" * (eps != 1)
-    size = f"an {NORMS[norm]} budget of {eps:.4g}"
-    return size if unit == "data" else f"{size} in {UNITS[unit]}"
+    size = f"an {NORMS[norm]} budget of {level(run, eps)}"
+    return size if unit == "data" and "=" not in size else f"{size} in {UNITS[unit]}"
+
+
+def level(run: Run, eps: float) -> str:
+    """A budget as it was typed, and as a number where that reads otherwise."""
+    typed = next((e.get("typed") for e in run["attacks"] if e["eps"] == eps), None)
+    return f"{typed} = {eps:.4g}" if typed and "/" in typed else typed or f"{eps:.4g}"
 
 
 def verdict(run: Run) -> str:
@@ -63,11 +71,16 @@ def verdict(run: Run) -> str:
 def gate(outcome: Gate, has_warnings: bool) -> str:
     accuracy = f"robust accuracy {_percent(outcome['robust_accuracy'])}"
     required = f"the required {_percent(outcome['min_robust_accuracy'])}"
+    counts = {"untested": outcome.get("untested"), "dropped": outcome.get("dropped")}
+    unproven = " and ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    end = f" It counts {unproven} samples as broken." if unproven else ""
     if outcome["robust_accuracy"] < outcome["min_robust_accuracy"]:
-        return f"FAILED: {accuracy} is below {required}."
+        return f"FAILED: {accuracy} is below {required}.{end}"
+    if needed := outcome.get("samples_needed"):
+        return f"FAILED: too few samples to tell; showing {required} takes at least {needed:,}."
     if has_warnings:
         return f"FAILED: {accuracy} meets {required}, but the warnings show that it may mislead."
-    return f"PASSED: {accuracy} meets {required}."
+    return f"PASSED: {accuracy} meets {required}.{end}"
 
 
 def _percent(rate: float) -> str:
@@ -76,7 +89,7 @@ def _percent(rate: float) -> str:
 
 
 def class_name(run: Run, number: int) -> str:
-    return run["classes"][number] if run["classes"] else f"class {number}"
+    return distinct(run["classes"])[number] if run["classes"] else f"class {number}"
 
 
 def tables(run: Run) -> list[Table]:
@@ -90,7 +103,7 @@ def attacks(run: Run) -> Table:
         row = [
             entry["attack"],
             entry["norm"],
-            f"{entry['eps']:.4g}",
+            level(run, entry["eps"]),
             f"{robust}, {entry['masked_rows']:,} untested" if entry["masked_rows"] else robust,
             share(entry["success_rate"]),
             f"{entry['seconds']:.2f}",
@@ -116,7 +129,7 @@ def transfer(run: Run) -> Table | None:
     source = run["model"]["source"] or "the model"
     targets = [source, *(each["target"] for each in run["attacks"][0]["transfer"])]
     rows = [
-        [source, entry["attack"], f"{entry['eps']:.4g}"]
+        [source, entry["attack"], level(run, entry["eps"])]
         + [share(entry["success_rate"])]
         + [share(each["success_rate"]) for each in entry["transfer"]]
         for entry in run["attacks"]
@@ -136,7 +149,12 @@ def groups(run: Run, kind: Literal["class", "snr"]) -> Table:
         + [share(grouped(scores)[group]["robust_accuracy"]) for scores in worst]
         for group, first in grouped(worst[0]).items()
     ]
-    headings = [name, "samples", "clean", *(f"{s['attack']} at {s['eps']:.4g}" for s in worst)]
+    headings = [
+        name,
+        "samples",
+        "clean",
+        *(f"{s['attack']} at {level(run, s['eps'])}" for s in worst),
+    ]
     return Table(f"by-{kind}", f"Accuracy by {name}, in each budget's worst case", headings, rows)
 
 
@@ -148,7 +166,7 @@ def radio(run: Run) -> Table:
         if "radio" in entry
     ]
     headings = ["attack", "budget", "frames", *(name for name, _ in _RADIO.values())]
-    caption = "Some of the successes, and the share that survives a simulated channel"
+    caption = "Some broken frames under the whole budget, and what survives a simulated channel"
     return Table("channel", caption, headings, rows)
 
 

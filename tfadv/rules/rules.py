@@ -59,7 +59,7 @@ class Rules:
             raise InputError(f"There are no rules at {path}; tfadv has {listed(sorted(shipped))}.")
         if file.stat().st_size > _LARGEST_FILE:
             raise InputError(f"{path} is larger than the 1 MB that rules may take.")
-        with explained(f"Cannot read {path}"), open_text(file) as text:
+        with explained(f"Cannot read {path}"), open_text(file, None) as text:
             given = tomllib.loads("\n".join(text.read().splitlines()))
         known = [field.name for field in dataclasses.fields(cls)][:-1]
         settings: dict[str, Any] = {}

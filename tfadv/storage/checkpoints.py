@@ -1,20 +1,20 @@
 """Finished shards: in memory, or in the run folder, from which a stopped run carries on."""
 
+import contextlib
 import json
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from tfadv.errors import InputError, explained, listed
-from tfadv.storage.folder import IDENTITY, UNFINISHED
+from tfadv.storage.ownership import IDENTITY, UNFINISHED, own_unfinished, stopped_run
 from tfadv.storage.schema import Json
 from tfadv.utils.files import written_atomically
 
 Arrays = dict[str, np.ndarray]  # In a shard, each is named "section/name".
 
-_MAY_CHANGE = ("command", "batch_size")  # When a run carries on.
+_MAY_CHANGE = ("command", "batch_size", "code")  # When a run carries on.
 
 
 class Checkpoints:
@@ -56,8 +56,8 @@ class FolderCheckpoints(Checkpoints):
         self.folder = out / UNFINISHED
         self.identity = identity
         self.overwrite = overwrite
-        if (self.folder / IDENTITY).exists():
-            self._take_over()
+        if (earlier := stopped_run(out)) is not None:
+            self._take_over(earlier)
 
     def has(self, number: int, digest: str) -> bool:
         if not self._path(number).exists():
@@ -83,20 +83,25 @@ class FolderCheckpoints(Checkpoints):
             return _section(file, section, skip)
 
     def remove(self) -> None:
-        shutil.rmtree(self.folder)
-        if not any(self.out.iterdir()):
-            self.out.rmdir()
+        for path in own_unfinished(self.out):
+            path.unlink()
+        with contextlib.suppress(OSError):  # It holds something of the user's.
+            self.folder.rmdir()
 
     def bytes_on_disk(self) -> int:
         return sum(path.stat().st_size for path in self.folder.glob("shard-*.npz"))
 
-    def _take_over(self) -> None:
+    def _take_over(self, earlier: Json) -> None:
         """Keep the shards of the stopped run in the folder, if they are this run's."""
-        with explained(f"Cannot read {self.folder / IDENTITY}"):
-            earlier = dict(json.loads((self.folder / IDENTITY).read_bytes()))
         compared = [key for key in self.identity if key not in _MAY_CHANGE]
         differing = [key for key in compared if earlier.get(key) != self.identity[key]]
-        if "release" in differing and "shard_rows" in earlier:
+        # Which of the user's modules are loaded may vary, so only those of both runs count.
+        code = self.identity.get("code", {})
+        edited = [
+            file for file, was in earlier.get("code", {}).items() if code.get(file, was) != was
+        ]
+        differing = edited + differing
+        if "release" in differing:
             self.notes.append("Another release of tfadv began this run, so its shards are redone.")
             self.remove()
         elif differing:

@@ -59,6 +59,7 @@ class Scores(TypedDict):
 
     attack: str
     eps: float
+    typed: NotRequired[str | None]
     robust_accuracy: float
     robust_accuracy_interval: Interval
     by_class: dict[str, Group]
@@ -98,6 +99,9 @@ class Gate(TypedDict):
     min_robust_accuracy: float
     robust_accuracy: float
     passed: bool
+    untested: NotRequired[int]
+    dropped: NotRequired[int]
+    samples_needed: NotRequired[int | None]
 
 
 class Shown(TypedDict):
@@ -135,6 +139,7 @@ class Run(TypedDict):
     worst_case: list[Scores]
     classes: list[str] | None
     columns: list[ColumnBudget] | None
+    spreads: NotRequired[dict[str, float] | None]
     notes: list[str]
     warnings: list[str]
     fallbacks: NotRequired[list[str]]

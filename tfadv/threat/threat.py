@@ -18,6 +18,26 @@ Bounds = tuple[ArrayLike, ArrayLike]
 GivenBounds = tuple[ArrayLike | None, ArrayLike | None]  # None leaves a side open.
 
 
+class Typed(float):
+    """A budget that came as text, and remembers it."""
+
+    def __new__(cls, text: str) -> "Typed":
+        above, slash, below = text.partition("/")
+        return super().__new__(cls, float(above) / float(below if slash else 1))
+
+    def __init__(self, text: str):
+        self.text = text.strip()
+
+    def __getnewargs__(self) -> tuple[Any]:
+        return (self.text,)
+
+    @property
+    def grey_levels(self) -> float | None:
+        """The 8 of 8/255."""
+        above, _, below = self.text.partition("/")
+        return float(above) if float(below or 0) == 255 else None
+
+
 @dataclasses.dataclass(eq=False, init=False)
 class Threat:
     """A norm, a budget, and the limits that every example keeps to.
@@ -26,8 +46,9 @@ class Threat:
 
     Args:
         norm: How a perturbation is measured. L0 counts scalars.
-        eps: The budget: a number, a fraction such as "8/255", or a number for each sample or for
-            each feature. None asks a minimum-norm attack for the smallest perturbation.
+        eps: The budget: a number, or a number for each sample or for each feature. The text
+            "8/255" is 8 grey levels of an image, whatever its range. None asks a minimum-norm
+            attack for the smallest perturbation.
         bounds: The lowest and highest value, in the data's units; either may be None. By default
             the classifier's range applies, or that of the pixels or of the integer type.
         mask: True where a value may change.
@@ -104,9 +125,8 @@ def checked_threat(threat: object) -> Threat:
 def read_budget(eps: ArrayLike | None) -> ArrayLike | None:
     """A budget as numbers, from such text as 0.03 or 8/255 too."""
     if isinstance(eps, str):
-        above, slash, below = eps.partition("/")
         try:
-            eps = float(above) / float(below if slash else 1)
+            eps = Typed(eps)
         except (ValueError, ZeroDivisionError):
             raise InputError(
                 f"Expected a budget such as 0.03 or 8/255, received {eps!r}."

@@ -1,8 +1,10 @@
 """Call the user's own `file.py:function`."""
 
+import hashlib
 import importlib.util
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +27,12 @@ def find(reference: str | Path) -> Callable[..., Any]:
     if (folder := str(Path(file).resolve().parent)) not in sys.path:
         sys.path.append(folder)
     spec = importlib.util.spec_from_file_location(MODULE_PREFIX + Path(file).stem, file)
-    if spec is None or spec.loader is None:
+    if spec is None:
         raise InputError(f"Expected file.py:function, received {reference}.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     with explained(f"{file} failed"):
-        spec.loader.exec_module(module)
+        # Python's cached bytecode would hide an edit that keeps the file's size and its second.
+        exec(compile(Path(file).read_bytes(), str(spec.origin), "exec"), vars(module))
     if not callable(getattr(module, name, None)):
         raise InputError(f"{file} defines no function named {name!r}.")
     return getattr(module, name)
@@ -39,3 +42,23 @@ def call(reference: str | Path) -> object:
     function = find(reference)
     with explained(f"{reference} failed"):
         return function()
+
+
+def digests(parts: Iterable[object]) -> dict[str, str]:
+    """A hash of each file behind these references and functions, and of its imported neighbours."""
+    files = set()
+    for part in parts:
+        module = sys.modules.get(getattr(part, "__module__", None) or "")
+        if is_reference(part):
+            files.add(Path(str(part).rpartition(":")[0]).resolve())
+        elif module and module.__name__.startswith(MODULE_PREFIX):
+            files.add(Path(str(module.__file__)).resolve())
+    folders = {str(file.parent) for file in files}
+    for name, module in list(sys.modules.items()) if folders else ():
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        stem = file.removesuffix(".py").removesuffix(f"{os.sep}__init__")
+        is_near = stem.removesuffix(os.sep + name.replace(".", os.sep)) in folders
+        if is_near and name.partition(".")[0] != "tfadv":
+            files.add(Path(file))
+    readable = sorted(filter(Path.is_file, files))
+    return {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in readable}

@@ -1,5 +1,6 @@
 """Folders of images: one folder for each class, or images with a CSV of their labels."""
 
+import concurrent.futures
 import dataclasses
 import os
 import warnings
@@ -12,12 +13,14 @@ from PIL import Image
 
 from tfadv.data.dataset import Dataset, LazySamples, Shape
 from tfadv.data.labels import LABEL_COLUMNS, find_label_column, read_labels
+from tfadv.data.tables.roles import Roles
 from tfadv.errors import InputError, explained, listed
 from tfadv.result import Labels
 from tfadv.utils.startup import import_tensorflow
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _USUAL_SIZE = (299, 299)
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LARGEST_KEPT = 640 * 640
 # Each label column's name, and the number of its first class.
 _FIRST_CLASS = dict.fromkeys(LABEL_COLUMNS, 0) | {"truelabel": 1, "predictionstring": 0}
@@ -51,12 +54,12 @@ class Listing:
     def classes(self) -> list[str]:
         return sorted({name.split("/")[0] for name in self.images if "/" in name})
 
-    def index(self) -> LabelFile | None:
+    def index(self, encoding: str) -> LabelFile | None:
         """The CSV that names the images, if there is one."""
         tops = [name for name in self.others if "/" not in name and name[0] != "."]
         tables = [self.folder / name for name in tops if name.lower().endswith(".csv")]
         known = self._by_name() if tables else {}
-        found = [index for path in tables if (index := self._index_in(path, known))]
+        found = [index for path in tables if (index := self._index_in(path, known, encoding))]
         if len(found) > 1:
             raise InputError(f"Several files label the images: {listed(f[0] for f in found)}.")
         return found[0] if found else None
@@ -70,13 +73,15 @@ class Listing:
             for key in {str(form) for tail in tails for form in (tail, tail.with_suffix(""))}:
                 known[key] = None if key in known else image  # Two images may share a name.
         known |= {image: image for image in self.images}
-        # A CSV's reader takes an all-digit name such as 007 for a number.
+        # A spreadsheet saves an all-digit name such as 007 as a number.
         return {key.lstrip("0") or "0": v for key, v in known.items() if key.isdigit()} | known
 
-    def _index_in(self, path: Path, known: dict[str, str | None]) -> LabelFile | None:
+    def _index_in(
+        self, path: Path, known: dict[str, str | None], encoding: str
+    ) -> LabelFile | None:
         from tfadv.data.tables.csv_file import read_csv  # Slow to import.
 
-        columns = {field.column.name: field.text() for field in read_csv(path, [])}
+        columns = {field.name: field.text() for field in read_csv(path, Roles(), encoding, [])}
         for heading, cells in columns.items():
             keys = [cell.replace("\\", "/").removeprefix("./") for cell in cells]
             if 2 * len(set(keys) & known.keys()) <= min(len(keys), len(self.images)):
@@ -124,7 +129,7 @@ def read_images(
         resized = True
     if resized:
         notes.append(f"Images are resized to {size[0]} × {size[1]}; see --image-size.")
-    row = (*size, 1 if channels == 1 else 3)
+    row = (*size, channels if channels in _MODES else 3)
     x = LazySamples(
         (len(paths), *row), np.dtype(np.uint8), lambda rows: _read([paths[i] for i in rows], row)
     )
@@ -173,9 +178,7 @@ def _labels(
     cells = columns.pop(name).tolist()
     if "" in cells:
         raise InputError(f"Row {cells.index('') + 1} of {path} has no {name}.")
-    if (
-        name.casefold() == "predictionstring"
-    ):  # ImageNet's own file follows each class with its box.
+    if name.casefold() == "predictionstring":  # ImageNet's file follows each class with its box.
         cells = [cell.split()[0] for cell in cells]
     if all(cell.isdecimal() for cell in cells):
         return np.array(cells, np.int64) - _FIRST_CLASS.get(name.casefold(), 0), None
@@ -193,15 +196,24 @@ def _size(path: Path) -> tuple[int, int]:
 
 
 def _pixels(path: Path, channels: int) -> NDArray[np.uint8]:
+    """Decoders differ on JPEG and on grey, so TensorFlow's serves as it does for Keras."""
+    import tensorflow as tf
+
     with explained(f"Cannot read the image {path}"), Image.open(path) as file:
+        if file.format == "PNG":
+            return tf.io.decode_png(path.read_bytes(), channels).numpy()
+        if file.format in ("JPEG", "MPO"):
+            pixels = tf.io.decode_image(path.read_bytes(), min(channels, 3)).numpy()
+            return pixels if channels < 4 else np.insert(pixels, 3, 255, axis=2)
         image: Image.Image = file
-        if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
+        # Pillow's own conversion of 16 bits would clip at 255.
+        if image.mode.startswith("I;16") or (image.mode, file.format) == ("I", "PPM"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         elif image.mode in ("I", "F"):
             raise ValueError("its pixels have 32 bits, and so no known range")
         elif image.mode == "P":
             image = image.convert("RGBA")
-        return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+        return np.atleast_3d(np.asarray(image.convert(_MODES[channels])))
 
 
 def _read(paths: list[Path], shape: tuple[int, ...]) -> NDArray[np.uint8]:
@@ -209,24 +221,16 @@ def _read(paths: list[Path], shape: tuple[int, ...]) -> NDArray[np.uint8]:
     import_tensorflow()
     import tensorflow as tf
 
-    errors: list[InputError] = []
     for path in paths:  # Here, since the warning filters belong to all threads.
         _size(path)
+    x = np.empty((len(paths), *shape), np.uint8)
 
-    def decode(row: int) -> NDArray[np.uint8]:
-        try:
-            return _pixels(paths[row], shape[2])
-        except InputError as error:  # tf.data would bury it in a traceback.
-            errors.append(error)
-            return np.zeros(shape, np.uint8)
+    def read(number: int) -> None:
+        with tf.device("CPU"):
+            pixels = _pixels(paths[number], shape[2])
+            is_sized = pixels.shape == shape
+            x[number] = pixels if is_sized else np.rint(tf.image.resize(pixels, shape[:2]))
 
-    def load(row: tf.Tensor) -> tf.Tensor:
-        pixels = tf.ensure_shape(tf.numpy_function(decode, [row], tf.uint8), (None, None, shape[2]))
-        return tf.cast(tf.round(tf.image.resize(pixels, shape[:2])), tf.uint8)
-
-    each = tf.autograph.experimental.do_not_convert(load)
-    rows = tf.data.Dataset.range(len(paths)).map(each, tf.data.AUTOTUNE)
-    x = rows.batch(len(paths)).get_single_element().numpy()
-    if errors:
-        raise errors[0]
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(read, range(len(paths))))
     return x

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,27 +10,29 @@ import sigmf
 from numpy.typing import NDArray
 
 from tfadv.data.dataset import Dataset, LazySamples
+from tfadv.data.formats.sigmf_files import recordings
 from tfadv.data.labels import read_labels
-from tfadv.errors import InputError, explained
+from tfadv.errors import InputError
 
 Span = tuple[int, int, str]
 
 
 def read_sigmf(paths: Sequence[Path], length: int, source: str) -> Dataset:
     """Frames of (length, 2), as recorded: nothing is retuned, filtered or resampled."""
+    found = recordings(paths)
     # Each open recording holds a file descriptor, and a folder may have thousands.
-    recording = functools.lru_cache(32)(lambda number: _open(paths[number]))
+    recording = functools.lru_cache(32)(lambda number: found[number].open())
     counts = []
     spans = []
-    for number, path in enumerate(paths):
-        _check(recording(number), path)
+    for number, each in enumerate(found):
+        each.check(recording(number))
         counts.append(recording(number).sample_count)
-        spans.append(_spans(recording(number), path))
+        spans.append(_spans(recording(number), each.name))
     labelled = any(spans)
     notes = []
     if not labelled:
         spans = [[(0, count, "")] for count in counts]
-    elif bare := [path.name for path, own in zip(paths, spans, strict=True) if not own]:
+    elif bare := [Path(r.name).name for r, own in zip(found, spans, strict=True) if not own]:
         notes.append(f"Left out for having no labelled annotation: {', '.join(bare)}.")
     cut = [(i, *frame) for i, own in enumerate(spans) for frame in _frames(own, length)]
     frames = [(i, start, label) for i, start, label, contested in cut if not contested]
@@ -61,27 +62,7 @@ def read_sigmf(paths: Sequence[Path], length: int, source: str) -> Dataset:
     )
 
 
-def _open(path: Path) -> sigmf.SigMFFile:
-    with explained(f"Cannot read {path}"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Those that matter become errors here.
-        return sigmf.fromfile(str(path), skip_checksum=True)
-
-
-def _check(recording: sigmf.SigMFFile, path: Path) -> None:
-    if recording.data_file is None and recording.data_buffer is None:
-        raise InputError(f"{path} has no .sigmf-data file beside it.")
-    kind = recording.get_global_field("core:datatype")
-    if not kind.startswith("c") or recording.get_global_field("core:num_channels", 1) != 1:
-        raise InputError(f"Expected one channel of complex samples in {path}, received {kind}.")
-    if any(capture.get("core:header_bytes") for capture in recording.get_captures()[1:]):
-        # The sigmf library would read them as samples.
-        raise InputError(f"{path} has header bytes between its captures; save it without them.")
-    if recording.get_global_field("core:sha512"):
-        with explained(f"The samples of {path} are damaged"):
-            recording.calculate_hash()
-
-
-def _spans(recording: sigmf.SigMFFile, path: Path) -> list[Span]:
+def _spans(recording: sigmf.SigMFFile, name: str) -> list[Span]:
     """The labelled annotations. One with no count runs to the end of its capture."""
     total = recording.sample_count
     offset = recording.get_global_field("core:offset", 0)
@@ -93,7 +74,7 @@ def _spans(recording: sigmf.SigMFFile, path: Path) -> list[Span]:
         stop = start + annotation.get("core:sample_count", stop - start)
         if start < 0 or stop > total:
             raise InputError(
-                f"{path} is cut short: an annotation covers the samples {start:,} to {stop:,} "
+                f"{name} is cut short: an annotation covers the samples {start:,} to {stop:,} "
                 f"of {total:,}."
             )
         if annotation.get("core:label"):

@@ -1,6 +1,7 @@
 """Read ARFF as Weka does. liac-arff decodes it, once each line is in the form that it accepts."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,7 +10,8 @@ import arff
 import numpy as np
 
 from tfadv.data.dataset import Column
-from tfadv.data.tables.fields import Field, unique_names
+from tfadv.data.tables.fields import WEIGHT, Field, unique_names
+from tfadv.data.tables.roles import Role, Roles
 from tfadv.data.text import open_text
 from tfadv.errors import InputError
 
@@ -21,9 +23,9 @@ _TYPES |= {"string": "STRING", "date": "STRING"}
 _BLOCK = 2048
 
 
-def read_arff(path: Path, _notes: list[str]) -> list[Field]:
-    with open_text(path) as file:
-        lines = _Lines(file)
+def read_arff(path: Path, roles: Roles, encoding: str, _notes: list[str]) -> list[Field]:
+    with open_text(path, encoding) as file:
+        lines = _Lines(file, roles)
         try:
             decoded = arff.load(lines, encode_nominal=True, return_type=arff.DENSE_GEN)
             types = [kind for _, kind in decoded["attributes"]]
@@ -31,6 +33,8 @@ def read_arff(path: Path, _notes: list[str]) -> list[Field]:
             blocks = [np.empty((0, len(types)), dtype)]
             while rows := list(itertools.islice(decoded["data"], _BLOCK)):
                 blocks.append(np.array(rows, dtype))
+        except UnicodeError:
+            raise
         except (arff.ArffException, ValueError) as error:
             raise InputError(f"{path}, line {lines.number}: {lines.explain(error)}.") from None
 
@@ -44,14 +48,21 @@ def read_arff(path: Path, _notes: list[str]) -> list[Field]:
         values = tuple(types[i]) if isinstance(types[i], list) else None
         integer = i in lines.integers and not np.any(cells % 1 > 0)
         fields.append(Field(Column(name, values, integer), cells))
+    if any(weight != 1 for weight in lines.weights.values()):
+        weights = np.ones(len(fields[0].cells))
+        weights[list(lines.weights)] = list(lines.weights.values())
+        fields.append(Field(Column(WEIGHT), weights))
     return fields
 
 
 class _Lines:
     """A file's lines, tidied. It keeps the names, since liac-arff misreads some quoted ones."""
 
-    def __init__(self, file: Iterable[str]):
+    def __init__(self, file: Iterable[str], roles: Roles):
         self.file = file
+        self.roles = roles
+        self.row_count = 0
+        self.weights: dict[int, float] = {}
         self.number = 0
         self.line = ""
         self.in_data = False
@@ -61,7 +72,11 @@ class _Lines:
     def __iter__(self) -> Iterator[str]:
         yield "@RELATION table"
         for self.number, line in enumerate(self.file, 1):  # noqa: B020
-            self.line = self._row(line.strip()) if self.in_data else self._declaration(line)
+            if self.in_data:
+                self.line = self._row(line.strip())
+                self.row_count += bool(self.line)
+            else:
+                self.line = self._declaration(line)
             yield self.line
         if not self.in_data:
             raise ValueError("the file ends before @DATA, so it is cut short or not ARFF")
@@ -76,7 +91,7 @@ class _Lines:
         if keyword.lower() != "@attribute" or len(rest) < 2:
             raise ValueError(f"expected @ATTRIBUTE with a name and a type, found {line[:60]!r}")
         name, kind, *values = rest
-        self.names.append(re.sub(r"\\(.)", r"\1", name[1:-1]) if name[0] in "'\"" else name)
+        self.names.append(_unquoted(name))
         kind = kind.lower().partition("[")[0]
         if kind == "integer":
             self.integers.add(len(self.names) - 1)
@@ -84,6 +99,8 @@ class _Lines:
             kind = "{" + ",".join(values[: values.index("}")]) + "}"
         elif (kind := _TYPES.get(kind, "")) == "":
             raise ValueError(f"the type of {self.names[-1]!r} is not one that tfadv can use")
+        elif self.roles.of(self.names[-1]) is Role.ASIDE:
+            kind = "STRING"
         return f"@ATTRIBUTE a{len(self.names)} {kind}"
 
     def _row(self, line: str) -> str:
@@ -91,7 +108,10 @@ class _Lines:
             return line.rstrip(",")
         tokens = _tokens(line)
         if len(tokens) > 3 and tokens[-3] == "{" and tokens[-1] == "}":
-            del tokens[-3:]  # The row's weight.
+            self.weights[self.row_count] = float(tokens[-2])
+            if not 0 <= self.weights[self.row_count] < math.inf:
+                raise ValueError(f"expected a row's weight of at least 0, found {tokens[-2]}")
+            del tokens[-3:]
         if tokens[:1] != ["{"]:
             return ",".join(tokens)
         pairs = zip(tokens[1:-1:2], tokens[2:-1:2], strict=True)
@@ -115,3 +135,10 @@ class _Lines:
 
 def _tokens(line: str) -> list[str]:
     return [token for token in _TOKEN.findall(line) if token[0] != "%"]
+
+
+def _unquoted(name: str) -> str:
+    if name[0] not in "'\"":
+        return name
+    controls = {"n": "\n", "r": "\r", "t": "\t"}
+    return re.sub(r"\\(.)", lambda escape: controls.get(escape[1], escape[1]), name[1:-1])

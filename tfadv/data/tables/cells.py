@@ -1,133 +1,213 @@
-"""Work out whether a CSV column holds numbers, categories or free text."""
+"""From a column's text to numbers, categories or free text."""
 
-import collections
+import array
+import functools
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tfadv.data.dataset import Column
-from tfadv.data.tables.fields import Field, nominal
+from tfadv.data.tables import spelling
+from tfadv.data.tables.fields import Field, coded
+from tfadv.data.tables.roles import Role
 from tfadv.errors import InputError
+from tfadv.result import Column, Index
 
-_MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
-_BLANK = {"": "nan", "?": "nan"}
-_DECIMAL_COMMA = re.compile(r"(?<!\S)-?\d+,(\d\d?|\d{4,})(?!\S)")
 _MOST_CATEGORIES = 256
 _WITH_UNIT = re.compile(r"[-+]?[$€£][\d.,]+|[-+]?[\d.,]+(\s?[%$€£]|\s[A-Za-zµ/]{1,6})")
-# A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
-
-Block = NDArray[np.float64] | list[str]
-
-
-def _grammar(group: str, point: str) -> re.Pattern[str]:
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{group} '’\u00a0\u202f]\d{{3}})+)"
-    return re.compile(
-        rf"[-+−]?(({whole}([{point}]\d*)?|[{point}]\d+)(e[-+]?\d+)?|inf(inity)?)", re.I
-    )
-
-
-_WITH_POINT = _grammar(",", ".")
-_WITH_COMMA = _grammar(".", ",")
-
-
-def looks_numeric(cell: str) -> bool:
-    return bool(_WITH_POINT.fullmatch(cell.strip()) or _WITH_COMMA.fullmatch(cell.strip()))
+_BYTE = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_ADDRESS = re.compile(rf"{_BYTE}(\.{_BYTE}){{3}}(:\d+)?")
+_CODE = r"^\s*(0\d+|\d{17,})\s*$"  # As a float64, it would lose a leading zero or its last digits.
+# A comma before three digits may part thousands, which only the whole file can settle.
+_DECIMAL_COMMA = r"^-?\d+,(\d\d?|\d{4,})$"
 
 
 class Cells:
-    """A column as it is read: blocks of plain numbers at once, and other blocks as text."""
+    """A column as it is read. A block of plain numbers is converted at once, to save memory.
 
-    def __init__(self, name: str):
+    With `as_text`, no block is.
+    """
+
+    def __init__(self, name: str, role: Role, as_text: bool = False):
         self.name = name
-        self.blocks: list[Block] = []
-        self.marked: dict[str, str] = {}  # From the plain blocks, a cell with each decimal mark.
+        self.role = role
+        self.marks: dict[str, str] = {}  # From the plain blocks, a cell with each decimal mark.
+        self._as_text = as_text or role in (Role.ASIDE, Role.CATEGORIES)
+        self._numbers = array.array("d")
+        self._texts: list[tuple[int, pa.StringArray]] = []  # The other blocks, by their first row.
+        self._was_plain = False
 
-    def add(self, cells: Sequence[str]) -> None:
-        text = " ".join(cells)
-        # A comma before three digits may part thousands, which only the whole file can settle.
-        found = "," in text and "." not in text and _DECIMAL_COMMA.search(text)
-        plain = [cell.replace(",", ".") for cell in cells] if found else cells
-        try:
-            self.blocks.append(np.array([*map(_BLANK.get, plain, plain)], np.float64))
-        except ValueError:
-            self.blocks.append([cell.strip() for cell in cells])
-            return
-        if found:
-            self.marked.setdefault(",", found[0])
-        elif "." in text and "." not in self.marked:
-            self.marked["."] = next(cell for cell in cells if "." in cell)
+    def add(self, cells: pa.StringArray) -> None:
+        if not self._numbers and self.role is Role.OPEN:
+            self._as_text |= bool(pc.match_substring_regex(cells[:256], _CODE).true_count)
+        # Converting words fails slowly, so a few cells go first.
+        may_be_plain = not self._as_text and (self._was_plain or self._plain(cells[:4]) is not None)
+        numbers = self._plain(cells) if may_be_plain else None
+        self._was_plain = numbers is not None
+        if numbers is None:
+            self._texts.append((len(self._numbers), cells))
+            numbers = np.full(len(cells), np.nan)
+        self._numbers.frombytes(numbers.view(np.uint8).data)
 
-    def spellings(self) -> set[str]:
-        texts = {cell for block in self.blocks if isinstance(block, list) for cell in block}
-        return {cell for cell in texts if cell.casefold() not in _MISSING}
+    @functools.cached_property
+    def holds_numbers(self) -> bool:
+        """Whether the column is one of numbers, perhaps with a stray word among them."""
+        if self.role is Role.ASIDE or (self.role is Role.OPEN and self._identifies):
+            return False
+        if self.role is Role.CATEGORIES:
+            return all(spelling.looks_numeric(cell) for cell in self._text[0] if cell)
+        return not self._words or self._has_units or self._has_stray_words
 
-    def field(self, comma: bool, path: Path | str, lines: Sequence[int]) -> Field:
-        grammar = _WITH_COMMA if comma else _WITH_POINT
-        spellings = self.spellings()
-        numbers = {cell: _number(cell, comma) for cell in spellings if grammar.fullmatch(cell)}
-        cells = np.concatenate([_as_numbers(block, numbers) for block in self.blocks])
-        if not (words := spellings - numbers.keys()):
-            return Field(Column(self.name), cells)
+    @property
+    def lost_its_text(self) -> bool:
+        """Whether it must be read again `as_text`, since some blocks were taken for numbers."""
+        return not self.holds_numbers and len(self._text[1]) < len(self._numbers)
 
-        text = [cell for block in self.blocks for cell in _as_text(block, self.name)]
-        wordy = [i for i, cell in enumerate(text) if cell in words]
-        with_units = all(map(_WITH_UNIT.fullmatch, words)) and (
-            len(words) > 20 or "." in "".join(words)
-        )
-        if with_units or 2 * len(wordy) < np.count_nonzero(~np.isnan(cells)):
+    def spelled_numbers(self) -> list[str]:
+        """The numbers that are not plain."""
+        return [cell for cell in self._filled if cell not in self._words]
+
+    def field(self, comma: bool, source: object, lines: Sequence[int] | Index) -> Field:
+        spellings, codes = self._text
+        if not self.holds_numbers:
+            return self._text_field()
+        rows = np.concatenate([[], *(np.arange(len(t)) + start for start, t in self._texts)])
+        rows = rows.astype(np.intp)
+        if self._words:
+            first = np.array([cell in self._words for cell in spellings])[codes].argmax()
             raise InputError(
-                f"{path}, line {lines[wordy[0]]}: the column {self.name!r} holds numbers, but "
-                f"this cell is {text[wordy[0]]!r}."
+                f"{source}, line {lines[rows[first]]}: the column {self.name!r} holds numbers, but "
+                f"this cell is {spellings[codes[first]]!r}. Mend it, or --drop the column."
             )
-        text = ["" if cell == "?" else _unescaped(cell) for cell in text]
+        values = {cell: spelling.number(cell, comma) for cell in self._filled}
+        cells = np.frombuffer(self._numbers)
+        cells[rows] = np.array([values.get(cell, np.nan) for cell in spellings])[codes]
+        return Field(Column(self.name), cells)
+
+    def _text_field(self) -> Field:
+        spellings, codes = self._text
+        text = [cell.removeprefix(_MARKED) for cell in spellings]
         distinct = len(set(text))
-        if distinct > _MOST_CATEGORIES or (distinct > 20 and distinct > 0.9 * len(text)):
-            return Field(Column(self.name), np.array(text, object))
-        return nominal(self.name, text)
+        is_free = distinct > _MOST_CATEGORIES or (distinct > 20 and distinct > 0.9 * len(codes))
+        if self.role is Role.ASIDE or (self.role is Role.OPEN and (is_free or self._identifies)):
+            return Field(Column(self.name), np.array(text, object)[codes])
+        return coded(self.name, text, codes)
+
+    def _plain(self, cells: pa.StringArray) -> NDArray[np.float64] | None:
+        numbers = _as_floats(cells)
+        if numbers is None:
+            cells = pc.utf8_trim_whitespace(cells)
+            is_missing = pc.is_in(pc.utf8_lower(cells), pa.array(spelling.MISSING))
+            cells = pc.if_else(is_missing, None, cells)
+            numbers = _as_floats(cells)
+        has_point = b"." in (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        if numbers is not None:
+            if has_point and "." not in self.marks:
+                self._mark(".", cells, r"\.")
+        elif not has_point:
+            numbers = _as_floats(pc.replace_substring(cells, ",", "."))
+            if numbers is not None and "," not in self.marks:
+                self._mark(",", cells, _DECIMAL_COMMA)
+            numbers = numbers if "," in self.marks else None
+        return numbers
+
+    def _mark(self, mark: str, cells: pa.StringArray, pattern: str) -> None:
+        if len(found := cells.filter(pc.match_substring_regex(cells, pattern))):
+            self.marks[mark] = found[0].as_py()
+
+    @functools.cached_property
+    def _text(self) -> tuple[list[str], Index]:
+        """The spellings in the blocks that are not plain, and which one each cell has."""
+        if not self._texts:
+            return [], np.zeros(0, np.intp)
+        cells = pa.chunked_array([text for _, text in self._texts]).cast(pa.large_string())
+        encoded = cells.combine_chunks().fill_null("").dictionary_encode()
+        return list(map(_spelled, encoded.dictionary.to_pylist())), encoded.indices.to_numpy()
+
+    @functools.cached_property
+    def _filled(self) -> list[str]:
+        return [cell for cell in self._text[0] if not spelling.is_missing(cell)]
+
+    @functools.cached_property
+    def _words(self) -> set[str]:
+        """A hexadecimal cell is a number among decimal ones, and so is a dash a missing one."""
+        words = {cell for cell in self._filled if not spelling.looks_numeric(cell)}
+        if len(words) == len(self._filled) and not self._plain_count:
+            return words | ({"-"} & set(self._text[0]))
+        return {word for word in words if not spelling.HEXADECIMAL.fullmatch(word)}
+
+    @functools.cached_property
+    def _plain_count(self) -> int:
+        return int(np.count_nonzero(~np.isnan(np.frombuffer(self._numbers))))
+
+    @property
+    def _has_units(self) -> bool:
+        words = self._words
+        return all(map(_WITH_UNIT.fullmatch, words)) and (len(words) > 20 or "." in "".join(words))
+
+    @property
+    def _has_stray_words(self) -> bool:
+        numbers = self._plain_count + self._count(set(self._filled) - self._words)
+        return 2 * self._count(self._words) < numbers
+
+    @functools.cached_property
+    def _identifies(self) -> bool:
+        """Whether it holds IP addresses, or codes of digits that are no quantities."""
+        some = self._filled[:256]
+        if not some or self._plain_count:
+            return False
+        if 2 * sum(bool(_ADDRESS.fullmatch(cell)) for cell in some) > len(some):
+            return True
+        if not all(map(str.isdigit, some)):
+            return False
+        is_distinct = len(self._filled) > max(0.9 * len(self._numbers), 1)
+        is_padded = any(cell[0] == "0" and len(cell) > 2 for cell in some)
+        return 2 * sum(len(cell) > 16 for cell in some) > len(some) or (is_distinct and is_padded)
+
+    def _count(self, wanted: set[str]) -> int:
+        spellings, codes = self._text
+        return int(np.array([cell in wanted for cell in spellings], bool)[codes].sum())
 
 
-def decimal_comma(columns: Sequence[Cells], path: Path | str) -> bool:
+_MARKED = "\0"  # Starts a spelling that an apostrophe marks as text, so that it is no number.
+
+
+def _spelled(cell: str) -> str:
+    text = spelling.unescaped(cell)
+    return _MARKED + text if cell.lstrip() == f"'{text}" else text
+
+
+def _as_floats(cells: pa.StringArray) -> NDArray[np.float64] | None:
+    try:
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
+def decimal_comma(columns: Sequence[Cells], source: object) -> bool:
     """Whether the file writes 1,5 for one and a half. One that could mean either is refused."""
-    marked = collections.ChainMap(*(column.marked for column in columns))
-    point = marked.get(".")
-    comma = marked.get(",")
+    marks: dict[str, str] = {}
     unsure = None
-    for cell in (cell for column in columns for cell in sorted(column.spellings())):
-        as_point = _WITH_POINT.fullmatch(cell)
-        as_comma = _WITH_COMMA.fullmatch(cell)
-        if as_point and as_comma:
-            unsure = unsure or (cell if "," in cell else None)
-        elif as_point or as_comma:
-            point, comma = (point or cell, comma) if as_point else (point, comma or cell)
-    if point and comma:
+    for column in (column for column in columns if column.holds_numbers):
+        marks = column.marks | marks
+        for cell in column.spelled_numbers():
+            as_point = spelling.WITH_POINT.fullmatch(cell)
+            as_comma = spelling.WITH_COMMA.fullmatch(cell)
+            if as_point and as_comma:
+                unsure = unsure or (cell if "," in cell else None)
+            elif as_point or as_comma:
+                marks.setdefault("." if as_point else ",", cell)
+    if len(marks) > 1:
         raise InputError(
-            f"{path} writes numbers both as {point!r} and as {comma!r}; save it with one decimal "
-            "mark and no thousands separators."
+            f"{source} writes numbers both as {marks['.']!r} and as {marks[',']!r}; save it with "
+            "one decimal mark and no thousands separators."
         )
-    if unsure and not (point or comma):
+    if unsure and not marks:
         raise InputError(
-            f"In {path}, {unsure!r} could hold a decimal comma or a thousands separator; save it "
+            f"In {source}, {unsure!r} could hold a decimal comma or a thousands separator; save it "
             "with decimal points and no separators."
         )
-    return bool(comma)
-
-
-def _number(cell: str, comma: bool) -> float:
-    cell = cell.replace(".", "").replace(",", ".") if comma else cell.replace(",", "")
-    return float(re.sub(r"[\s'’]", "", cell).replace("−", "-"))
-
-
-def _as_numbers(block: Block, numbers: dict[str, float]) -> NDArray[np.float64]:
-    return np.array([numbers.get(c, np.nan) for c in block]) if isinstance(block, list) else block
-
-
-def _as_text(block: Block, name: str) -> Sequence[str]:
-    return block if isinstance(block, list) else Field(Column(name), block).text().tolist()
-
-
-def _unescaped(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell
+    return "," in marks

@@ -1,116 +1,144 @@
-"""Read CSV as spreadsheets and flow meters write it."""
+"""Read CSV as spreadsheets and flow meters write it. Arrow splits it into cells of text."""
 
-import collections
-import csv
-import itertools
-import re
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TextIO
 
-import clevercsv
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from tfadv.data.tables.cells import Cells, decimal_comma, looks_numeric
-from tfadv.data.tables.fields import Field, one_spelling, unique_names
-from tfadv.data.text import open_text
+from tfadv.data.tables.cells import Cells, decimal_comma
+from tfadv.data.tables.fields import Field, unique_names
+from tfadv.data.tables.layout import Layout, filled, find_layout
+from tfadv.data.tables.roles import Roles
+from tfadv.data.tables.spelling import unescaped
 from tfadv.errors import InputError, explained
+from tfadv.result import Flags, Index
 
-_SAMPLE = 60
-_BLOCK = 4096
+_BLOCK_BYTES = 2**20
+_BLOCK_LINES = 512  # At least, so that a wide table pays for few blocks.
+_PADDING = " \t\x1a\ufeff\"'"
 
-Row = tuple[int, list[str]]
 
+def read_csv(path: Path, roles: Roles, encoding: str, notes: list[str]) -> list[Field]:
+    layout = find_layout(path, encoding, notes)
+    header = [unescaped(cell) for cell in layout.header or ()]
+    header = (header + [""] * layout.width)[: layout.width]
+    names = unique_names(header) if layout.header else [str(i + 1) for i in range(layout.width)]
+    if renamed := [new for old, new in zip(header, names, strict=True) if old and old != new]:
+        notes.append(f"Column names used twice in {path.name} became {', '.join(renamed)}.")
 
-def read_csv(path: Path, notes: list[str]) -> list[Field]:
-    with open_text(path) as file:
-        rows = _rows(file, path)
-        sample = list(itertools.islice(rows, _SAMPLE))
-        if not sample:
-            raise InputError(f"{path} has no rows.")
-        header, sample = _header(sample, path, notes)
-        names = unique_names(header)
-        if renamed := [new for old, new in zip(header, names, strict=True) if old and old != new]:
-            notes.append(f"Column names used twice in {path.name} became {', '.join(renamed)}.")
-        columns = [Cells(name) for name in names]
-        body = _body(itertools.chain(sample, rows), header, path, notes)
-        lines = []
-        while block := list(itertools.islice(body, _BLOCK)):
-            lines += [line for line, _ in block]
-            transposed = zip(*(row for _, row in block), strict=True)
-            for column, cells in zip(columns, transposed, strict=True):
+    def read(as_text: Collection[str]) -> tuple[list[Cells], Index, int]:
+        columns = [Cells(name, roles.of(name), name in as_text) for name in names]
+        body = _Body(path, encoding, layout)
+        numbers = [np.zeros(0, np.intp)]
+        for lines, block in body:
+            numbers.append(lines)
+            for column, cells in zip(columns, block.columns, strict=True):
                 column.add(cells)
-    if not lines:
+        return columns, np.concatenate(numbers), body.headers
+
+    columns, lines, headers = read(())
+    if not len(lines):
         raise InputError(f"{path} has a header but no rows.")
+    if again := [column.name for column in columns if column.lost_its_text]:
+        columns.clear()
+        columns, lines, headers = read(again)
+    if headers:
+        notes.append(f"Repeated header lines skipped in {path.name}: {headers:,}.")
     comma = decimal_comma(columns, path)
-    fields = [one_spelling(column.field(comma, path, lines), notes) for column in columns]
-    unnamed_and_empty = [
-        not name and not field.is_text and np.isnan(field.cells).all()
-        for name, field in zip(header, fields, strict=True)
-    ]
-    return [field for field, empty in zip(fields, unnamed_and_empty, strict=True) if not empty]
+    fields = [column.field(comma, path, lines) for column in columns]
+    if np.any(np.diff(lines) < 0):
+        order = np.argsort(lines)
+        fields = [dataclasses.replace(field, cells=field.cells[order]) for field in fields]
+    # A separator at the end of each line makes no column.
+    while len(fields) > 1 and not header[len(fields) - 1] and fields[-1].is_empty:
+        fields.pop()
+    return fields
 
 
-def _rows(file: TextIO, path: Path) -> Iterator[Row]:
-    """The rows that hold anything, with their line numbers."""
-    head = list(itertools.islice(file, _SAMPLE))
-    lines = [line.rstrip("\r\n")[:2000] for line in head if line.strip()]
-    with explained(f"Cannot read {path}"):
-        dialect = clevercsv.Detector().detect("\n".join(lines[-20:]), delimiters=list(",;\t|"))
-    delimiter = getattr(dialect, "delimiter", "") or ","
-    if lines and (hint := re.fullmatch(r"sep=(.)", lines[0])):  # Excel's own first line.
-        delimiter = hint[1]
-        head[0] = ""
-    reader = csv.reader(
-        itertools.chain(head, file),
-        delimiter=delimiter,
-        quotechar=getattr(dialect, "quotechar", "") or '"',
-        skipinitialspace=True,
-    )
-    try:
-        yield from ((reader.line_num, row) for row in reader if "".join(row).strip())
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}.") from None
+class _Body:
+    """A file's rows in blocks, with their line numbers. Blank rows and headers are left out.
+
+    Arrow sets aside a row of another width. Those that differ only in empty cells come last.
+    """
+
+    def __init__(self, path: Path, encoding: str, layout: Layout):
+        self.path = path
+        self.encoding = encoding
+        self.layout = layout
+        self.names = [str(i) for i in range(layout.width)]
+        self.headers = 0
+        self._set_aside: dict[int, str] = {}
+
+    def __iter__(self) -> Iterator[tuple[Index, pa.RecordBatch]]:
+        last = self.layout.skipped
+        for block in self._blocks():
+            lines = np.arange(len(block) + len(self._set_aside)) + last + 1
+            lines = np.setdiff1d(lines, list(self._set_aside), assume_unique=True)[: len(block)]
+            last = lines[-1] if len(lines) else last
+            yield self._only_rows(lines, block)
+        if mended := {n: row for n in self._set_aside if (row := self._mended(n))}:
+            cells = [pa.array(column, pa.string()) for column in zip(*mended.values(), strict=True)]
+            yield self._only_rows(np.array(list(mended)), pa.record_batch(cells, self.names))
+
+    def _blocks(self) -> Iterator[pa.RecordBatch]:
+        layout = self.layout
+        reading = pa.csv.ReadOptions(
+            use_threads=False,  # With them, Arrow does not number the rows that it sets aside.
+            block_size=min(max(_BLOCK_BYTES, _BLOCK_LINES * layout.longest), 2**26),
+            skip_rows=layout.skipped,
+            column_names=self.names,
+            encoding=self.encoding,
+        )
+        parsing = pa.csv.ParseOptions(
+            delimiter=layout.dialect.separator,
+            quote_char=layout.dialect.quotes and '"',
+            newlines_in_values=layout.dialect.quotes,
+            ignore_empty_lines=False,
+            invalid_row_handler=self._on_other_width,
+        )
+        converting = pa.csv.ConvertOptions(
+            column_types=dict.fromkeys(self.names, pa.string()),
+            null_values=["", "?"],
+            strings_can_be_null=True,
+            check_utf8=False,  # `find_layout` has decoded it all.
+        )
+        gzipped = "gzip" if self.path.suffix.lower() == ".gz" else None
+        with explained(f"Cannot read {self.path}"), pa.input_stream(self.path, gzipped) as file:
+            yield from pa.csv.open_csv(file, reading, parsing, converting)
+
+    def _on_other_width(self, row: "pa.csv.InvalidRow") -> str:
+        self._set_aside[row.number] = row.text
+        return "skip"
+
+    def _mended(self, line: int) -> list[str] | None:
+        layout = self.layout
+        rows = [row for _, row in layout.dialect.rows(self._set_aside[line].splitlines(True))]
+        if not rows:
+            return None
+        row = rows[0]
+        named = layout.width if layout.header is None else filled(layout.header)
+        if len(row) < named or filled(row) > layout.width:
+            raise InputError(f"{self.path}, line {line}: expected {named} cells, found {len(row)}.")
+        return (row + [""] * layout.width)[: layout.width]
+
+    def _only_rows(self, lines: Index, block: pa.RecordBatch) -> tuple[Index, pa.RecordBatch]:
+        is_blank = _equal(block, [""] * self.layout.width)
+        is_header = _equal(block, self.layout.header) if self.layout.header else False
+        self.headers += int(np.sum(is_header))
+        keep = ~(is_blank | is_header)
+        return (lines, block) if keep.all() else (lines[keep], block.filter(keep))
 
 
-def _filled(row: Sequence[str]) -> int:
-    """The number of cells up to the last one that holds anything."""
-    return max((i for i, cell in enumerate(row, 1) if cell.strip()), default=0)
-
-
-def _header(sample: list[Row], path: Path, notes: list[str]) -> tuple[list[str], list[Row]]:
-    """The column names, and the rows after them. A title above them is skipped."""
-    counts = [sum(bool(cell.strip()) for cell in row) for _, row in sample]
-    usual = collections.Counter(reversed(counts)).most_common(1)[0][0]
-    start = next(i for i, count in enumerate(counts) if 2 * count > usual)
-    if start:
-        notes.append(f"Lines skipped above the header of {path.name}: {start}.")
-    first = [cell.strip() for cell in sample[start][1]]
-    rest = sample[start + 1 :]
-    below = [set(cells) for cells in zip(*(row for _, row in rest), strict=False)]
-    numeric = [any(map(looks_numeric, cells)) for cells in below]
-    like_data = any(numeric) and all(
-        not cell or looks_numeric(cell) == is_numeric
-        for cell, is_numeric in zip(first, numeric, strict=False)
-    )
-    counting = first[:-1] == [str(i) for i in range(len(first) - 1)] and len(first) > 3
-    if not like_data or counting:
-        return first, rest
-    notes.append(f"{path.name} has no header, so its columns are numbered from 1.")
-    return [str(i + 1) for i in range(_filled(first))], sample[start:]
-
-
-def _body(rows: Iterator[Row], header: list[str], path: Path, notes: list[str]) -> Iterator[Row]:
-    width = len(header)
-    repeats = 0
-    for line, row in rows:
-        if row[0].strip("\ufeff ") == header[0] and [c.strip() for c in row[1:]] == header[1:]:
-            repeats += 1
-        elif len(row) == width:
-            yield line, row
-        elif _filled(header) <= len(row) and _filled(row) <= width:
-            yield line, (row + [""] * width)[:width]
-        else:
-            raise InputError(f"{path}, line {line}: expected {width} cells, found {len(row)}.")
-    if repeats:
-        notes.append(f"Repeated header lines skipped in {path.name}: {repeats:,}.")
+def _equal(block: pa.RecordBatch, row: list[str]) -> Flags:
+    """Which of a block's rows are this one."""
+    same = np.ones(len(block), bool)
+    for i, cell in enumerate(row[: block.num_columns]):
+        cells = pc.utf8_trim(block.column(i), _PADDING).fill_null("")
+        same &= pc.equal(cells, cell.strip(_PADDING)).to_numpy(zero_copy_only=False)
+        if not same.any():
+            break
+    return same

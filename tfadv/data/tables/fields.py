@@ -1,33 +1,45 @@
-"""From the columns of ARFF and CSV files to a data set: the class, identifiers and cleaning."""
+"""A table's columns as a reader gives them, and those of several files as one table's."""
 
 import collections
 import dataclasses
-import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfadv.data.dataset import Column, Dataset
-from tfadv.data.labels import LABEL_COLUMNS, find_label_column, folded, read_labels
+from tfadv.data.tables.roles import Role, Roles, is_port
 from tfadv.errors import InputError, listed
-from tfadv.result import Flags, Labels
+from tfadv.result import Column, Index
 
-_IDENTIFIER = re.compile(
-    r"(unnamed.*|index|((flow|row|record) ?)?id|time ?stamp|(src|source|dst|destination) ?ip)"
-)
+WEIGHT = "{weight}"  # The name of the field that holds ARFF's row weights.
+_TRUTHS = (("False", "True"), ("false", "true"), ("FALSE", "TRUE"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """One column of a file. Its cells are float64 as in `Dataset.x`, or strings for free text."""
+    """One column of a file.
+
+    Attributes:
+        column: Its name and its nominal values.
+        cells: float64 as in `Dataset.x`, or strings for free text.
+        guessed: Whether its nominal values are just those that its cells happen to hold.
+    """
 
     column: Column
     cells: np.ndarray
+    guessed: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.column.name
 
     @property
     def is_text(self) -> bool:
         return self.cells.dtype == object
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.cells.any() if self.is_text else bool(np.isnan(self.cells).all())
 
     def text(self) -> NDArray[np.object_]:
         """The cells as a file spells them, with "" for a missing one."""
@@ -40,62 +52,77 @@ class Field:
         return np.where(np.isnan(self.cells), "", np.array(numbers, object))
 
 
+def coded(
+    name: str, spellings: Sequence[str], which: Index, values: Sequence[str] | None = None
+) -> Field:
+    """A nominal field from which spelling each cell has. Its values are sorted unless given."""
+    present = set(spellings) - {""}
+    values = values or next((pair for pair in _TRUTHS if present and present <= set(pair)), None)
+    chosen = tuple(values or sorted(present))
+    codes = {value: float(i) for i, value in enumerate(chosen)}
+    cells = np.array([codes.get(cell, np.nan) for cell in spellings])[which]
+    return Field(Column(name, chosen), cells, guessed=values is None)
+
+
 def nominal(name: str, text: Sequence[str], values: Sequence[str] | None = None) -> Field:
-    """A nominal field from its cells' text. Its values are sorted unless they are given."""
-    values = tuple(values or sorted(set(text) - {""}))
-    codes = {value: float(i) for i, value in enumerate(values)}
-    return Field(Column(name, values), np.array([codes.get(cell, np.nan) for cell in text]))
-
-
-def one_spelling(field: Field, notes: list[str]) -> Field:
-    """Join values such as Benign and BENIGN. Single letters stay apart, as an alphabet's do."""
-    values = field.column.values or ()
-    if len(set(map(folded, values))) == len(values):
-        return field
-    text = field.text().tolist()
-    usual = dict[str, str]()
-    spelling = {
-        name: usual.setdefault(folded(name), name) if name[1:] else name
-        for name, _ in collections.Counter(text).most_common()
-    }
-    if joined := [name for name in spelling if spelling[name] != name]:
-        notes.append(
-            f"Read as their commoner spellings in {field.column.name!r}: {listed(joined)}."
-        )
-    kept = [name for name in values if name not in joined]
-    return nominal(field.column.name, [spelling[name] for name in text], kept)
+    """The same, from each cell's text."""
+    return coded(name, text, np.arange(len(text)), values)
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
     """Number the later uses of a name as pandas does: "a", "a.1"."""
-    seen: collections.Counter[str] = collections.Counter()
+    names = [name or f"Unnamed: {i}" for i, name in enumerate(names)]
+    taken = set(names)
+    uses: collections.Counter[str] = collections.Counter()
     unique = []
-    for i, name in enumerate(names):
-        name = name or f"Unnamed: {i}"
-        unique.append(f"{name}.{seen[name]}" if seen[name] else name)
-        seen[name] += 1
+    for name in names:
+        while uses[name] and f"{name}.{uses[name]}" in taken:
+            uses[name] += 1
+        unique.append(f"{name}.{uses[name]}" if uses[name] else name)
+        taken.add(unique[-1])
+        uses[name] += 1
     return unique
 
 
-def join(files: dict[str, list[Field]]) -> list[Field]:
-    """The rows of several files, with columns and nominal values matched by name."""
-    (first, fields), *_ = files.items()
-    named = [{field.column.name: field for field in file} for file in files.values()]
-    for source, columns in zip(files, named, strict=True):
-        if differing := columns.keys() ^ named[0].keys():
-            raise InputError(f"{source} and {first} differ in the columns {listed(differing)}.")
-    order = [field.column.name for field in fields]
+def join(files: dict[str, list[Field]], roles: Roles) -> list[Field]:
+    """The rows of several files, with columns and nominal values matched by name.
+
+    A column that only some of them have must be no feature. It is empty in the others' rows.
+    """
+    named = [{field.name: field for field in file} for file in files.values()]
+    counts = [len(file[0].cells) if file else 0 for file in files.values()]
+    order = list(dict.fromkeys(name for columns in named for name in columns))
     for file in files.values():
         file.clear()  # So that each column is freed once it is joined.
-    return [_join_column([columns.pop(name) for columns in named]) for name in order]
+
+    def may_lack(name: str) -> bool:
+        is_text = any(columns[name].is_text for columns in named if name in columns)
+        return is_text or name == WEIGHT or roles.of(name) is Role.ASIDE or is_port(name)
+
+    for source, columns in zip(files, named, strict=True):
+        if absent := [name for name in order if name not in columns and not may_lack(name)]:
+            raise InputError(
+                f"{source} lacks the columns {listed(absent)}, which another file has; see --drop."
+            )
+
+    def parts(name: str) -> list[Field]:
+        pairs = zip(named, counts, strict=True)
+        return [own.pop(name) if name in own else _blank(name, count) for own, count in pairs]
+
+    return [_join_column(parts(name)) for name in order]
+
+
+def _blank(name: str, count: int) -> Field:
+    return Field(Column(name), np.ones(count) if name == WEIGHT else np.full(count, "", object))
 
 
 def _join_column(parts: list[Field]) -> Field:
     if len(parts) == 1:
         return parts[0]
     column = parts[0].column
+    guessed = any(part.guessed for part in parts)
     if len({(part.column, part.is_text) for part in parts}) == 1:
-        return Field(column, np.concatenate([part.cells for part in parts]))
+        return Field(column, np.concatenate([part.cells for part in parts]), guessed)
     if not any(part.column.values or part.is_text for part in parts):
         return Field(Column(column.name), np.concatenate([part.cells for part in parts]))
     text = np.concatenate([part.text() for part in parts])
@@ -105,85 +132,4 @@ def _join_column(parts: list[Field]) -> Field:
     values = [*dict.fromkeys([v for each in declared for v in each] + sorted(set(text) - {""}))]
     if all(list(each) == sorted(each) for each in declared):
         values.sort()
-    return nominal(column.name, text.tolist(), values)
-
-
-def assemble(fields: list[Field], label: str | None, source: str, notes: list[str]) -> Dataset:
-    """A data set from a table's fields. `label` names the class column; "" says there is none."""
-    header = tuple(field.column.name for field in fields)
-    if not fields or not len(fields[0].cells):
-        raise InputError(f"{source} has no rows.")
-    target = _class_field(fields, label, source)
-    y = None
-    classes = None
-    keep: Flags | slice = slice(None)
-    if target is not None:
-        fields = [field for field in fields if field is not target]
-        y, classes, keep = _labels(target, source, notes)
-    aside = {field.column.name: field.text()[keep] for field in fields if _is_aside(field)}
-    fields = [field for field in fields if field.column.name not in aside]
-    if not fields:
-        raise InputError(f"{source} has no column of numbers or categories among {listed(header)}.")
-    if aside:
-        notes.append(f"Left out as identifiers, dates or free text: {listed(aside)}.")
-
-    x = np.stack([field.cells[keep] for field in fields], axis=1)
-    if infinite := np.count_nonzero(np.isinf(x)):
-        x[np.isinf(x)] = np.nan
-    if missing := np.count_nonzero(np.isnan(x)):
-        notes.append(
-            f"Cells that are missing: {missing - infinite:,}; infinite: {infinite:,}. The model "
-            "gets the column's median for such a number, and attacks leave it alone."
-        )
-    varies = np.fmax.reduce(x) > np.fmin.reduce(x)
-    if len(x) > 1 and not varies.all():
-        constant = [f.column.name for f, v in zip(fields, varies, strict=True) if not v]
-        notes.append(f"Constant columns: {listed(constant, 8)}.")
-    if target and label is None and target.column.name.casefold() not in LABEL_COLUMNS:
-        notes.append(f"The class is taken from the last column, {header[-1]!r}; see --label.")
-    return Dataset(
-        x=x,
-        y=y,
-        classes=classes,
-        kind="table",
-        columns=tuple(field.column for field in fields),
-        label=None if target is None else target.column.name,
-        aside=aside,
-        header=header,
-        source=source,
-        notes=tuple(notes),
-    )
-
-
-def _is_aside(field: Field) -> bool:
-    name = re.sub(r"[\s_-]+", " ", field.column.name).casefold()
-    return field.is_text or bool(_IDENTIFIER.fullmatch(name))
-
-
-def _class_field(fields: list[Field], label: str | None, source: str) -> Field | None:
-    """The named column; else one called label, class or target; else a nominal last one."""
-    named = {field.column.name: field for field in fields}
-    if (name := find_label_column(list(named), label, source)) is not None:
-        return named[name]
-    if label == "":
-        return None
-    last = fields[-1]
-    return last if last.column.values or last.column.name.casefold() == "y" else None
-
-
-def _labels(
-    field: Field, source: str, notes: list[str]
-) -> tuple[Labels | None, tuple[str, ...] | None, Flags | slice]:
-    """The labels, their names, and which rows have one."""
-    if field.is_text:
-        field = nominal(field.column.name, field.cells.tolist())
-    field = one_spelling(field, notes)
-    keep = ~np.isnan(field.cells)
-    if not keep.any():
-        return None, None, slice(None)
-    if not keep.all():
-        notes.append(f"Rows left out for having no class: {np.count_nonzero(~keep):,}.")
-    names = field.column.values
-    if names and set(names) == set(map(str, range(len(names)))):  # {1,0} means the numbers.
-        return np.array(names, np.int64)[field.cells[keep].astype(int)], None, keep
-    return *read_labels(field.cells[keep], names, source), slice(None) if keep.all() else keep
+    return dataclasses.replace(nominal(column.name, text.tolist(), values), guessed=guessed)

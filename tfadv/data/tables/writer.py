@@ -1,18 +1,19 @@
 """Write a table's rows back as ARFF or CSV, in its own columns and units."""
 
+import collections
 import csv
-import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 import orjson
 
 from tfadv.data.dataset import Column, Dataset
-from tfadv.data.tables.cells import FORMULA, looks_numeric
+from tfadv.data.labels import LABEL_COLUMNS
 from tfadv.data.tables.fields import Field
+from tfadv.data.tables.spelling import escaped, is_missing, looks_numeric
 from tfadv.errors import InputError
 
 _BLOCK = 4096
@@ -24,27 +25,35 @@ def write_table(path: str | Path, data: Dataset, *, append: bool = False) -> Non
     if data.columns is None or path.suffix not in (".arff", ".csv"):
         raise InputError(f"Expected a table and a name ending in .arff or .csv, received {path}.")
     is_arff = path.suffix == ".arff"
-    with path.open("a" if append else "w", encoding="utf-8", newline="") as file:
+    if data.weights is not None and not is_arff:
+        raise InputError(f"A CSV holds no row weights; write {path.with_suffix('.arff')}.")
+    fields = _fields(data)
+    runs = [list(run) for _, run in itertools.groupby(fields, _holds_words)]
+    words = {f.name: _spelled(f, is_arff) for f in fields if _holds_words(f)}
+    # A row of nothing but empty cells would be skipped.
+    blank = b"?" if is_arff or data.y is None else b""
+    end = b"\n" if is_arff else b"\r\n"
+    with path.open("ab" if append else "wb") as file:
+        if not append:
+            file.write((_arff_header if is_arff else _csv_header)(fields).encode())
         for start in range(0, len(data), _BLOCK):
-            fields = _fields(data.take(np.arange(start, min(start + _BLOCK, len(data)))))
-            if not (append or start):
-                if is_arff:
-                    file.writelines(["@RELATION table\n", *map(_declared, fields), "@DATA\n"])
+            rows = slice(start, start + _BLOCK)
+            parts: list[Iterable[bytes]] = []
+            for run in runs:
+                if _holds_words(run[0]):
+                    parts += [words[field.name][rows].tolist() for field in run]
                 else:
-                    csv.writer(file).writerow(as_text(field.column.name) for field in fields)
-            end = "\n" if is_arff else "\r\n"
-            file.write(end.join(map(",".join, zip(*_spelled(fields, is_arff), strict=True))) + end)
+                    parts.append(_numbers(run, rows, blank))
+            if data.weights is not None:
+                parts.append(b"{%r}" % weight for weight in data.weights[rows].tolist())
+            file.write(end.join(map(b",".join, zip(*parts, strict=True))))
+            file.write(end)
 
 
 def write_csv(path: Path, headings: Iterable[object], rows: Iterable[Iterable[object]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         lines = itertools.chain([headings], rows)
-        csv.writer(file).writerows([as_text(str(cell)) for cell in line] for line in lines)
-
-
-def as_text(cell: str) -> str:
-    """A CSV cell that a spreadsheet shows and does not run."""
-    return f"'{cell}" if FORMULA.match(cell) and not looks_numeric(cell) else cell
+        csv.writer(file).writerows([escaped(str(cell)) for cell in line] for line in lines)
 
 
 def _fields(data: Dataset) -> list[Field]:
@@ -56,31 +65,59 @@ def _fields(data: Dataset) -> list[Field]:
     return sorted(fields, key=lambda field: place.get(field.column.name, len(place)))
 
 
-def _spelled(fields: list[Field], is_arff: bool) -> Iterator[Iterable[str]]:
-    """Each row's text for a column of words, or for a run of columns of numbers."""
-    for words, run in itertools.groupby(fields, lambda f: f.is_text or f.column.values is not None):
-        if words:
-            for text in map(Field.text, run):
-                spelling = {cell: (_quoted if is_arff else _in_csv)(cell) for cell in set(text)}
-                yield map(spelling.__getitem__, text)
-            continue
-        # orjson writes the same shortest digits as `repr`, many times as fast.
-        numbers = np.ascontiguousarray(np.array([field.cells for field in run], float).T)
-        rows = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY).decode()
-        rows = rows.replace(".0,", ",").replace(".0]", "]").replace("null", "?" * is_arff)
-        yield rows[2:-2].split("],[")
+def _holds_words(field: Field) -> bool:
+    return field.is_text or field.column.values is not None
 
 
-def _in_csv(text: str) -> str:
-    csv.writer(line := io.StringIO()).writerow([as_text(text), ""])
-    return line.getvalue().removesuffix(",\r\n")
+def _numbers(fields: list[Field], rows: slice, blank: bytes) -> list[bytes]:
+    """Each row's cells. orjson writes the same shortest digits as `repr`, many times as fast."""
+    numbers = np.stack([field.cells[rows] for field in fields], axis=1, dtype=float)
+    text = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)
+    text = text.replace(b".0,", b",").replace(b".0]", b"]").replace(b"null", blank)
+    return text[2:-2].split(b"],[")
+
+
+def _spelled(field: Field, is_arff: bool) -> np.ndarray:
+    """Each cell's bytes, for a column of words."""
+    text = field.text().tolist()
+    counts = collections.Counter(text)
+    if is_arff:
+        spelling = {cell: _quoted(cell) for cell in counts}
+    else:
+        mark = not field.is_text and _would_pass_for_numbers(counts)
+        spelling = {cell: _in_csv(escaped(cell, mark)) for cell in counts}
+    encoded = {cell: spelled.encode() for cell, spelled in spelling.items()}
+    return np.array(list(map(encoded.__getitem__, text)), object)
+
+
+def _would_pass_for_numbers(counts: Mapping[str, int]) -> bool:
+    """Whether a reader would take these categories for numbers with some stray words."""
+    numbers = sum(count for cell, count in counts.items() if looks_numeric(cell))
+    others = {cell: count for cell, count in counts.items() if cell and not looks_numeric(cell)}
+    words = sum(count for cell, count in others.items() if not is_missing(cell))
+    return bool(others) and 2 * words < numbers
+
+
+def _in_csv(cell: str) -> str:
+    """Any usual separator is quoted, so that a reader cannot take it for the file's."""
+    return '"' + cell.replace('"', '""') + '"' if re.search(r'[,;|"\t\r\n]', cell) else cell
+
+
+def _csv_header(fields: list[Field]) -> str:
+    """Names that are all numbers are marked as text, or they would be read as a row."""
+    is_plain = any(field.name.casefold() in LABEL_COLUMNS for field in fields)
+    return ",".join(_in_csv(escaped(field.name, not is_plain)) for field in fields) + "\r\n"
+
+
+def _arff_header(fields: list[Field]) -> str:
+    return "".join(["@RELATION table\n", *map(_declared, fields), "@DATA\n"])
 
 
 def _quoted(text: str) -> str:
     if re.fullmatch(r"[\w.+-]*", text):
         return text or "?"
-    escaped = re.sub(r"['\\]", r"\\\g<0>", text).replace("\n", r"\n").replace("\r", r"\r")
-    return f"'{escaped}'"
+    inner = re.sub(r"['\\]", r"\\\g<0>", text).replace("\n", r"\n").replace("\r", r"\r")
+    return f"'{inner}'"
 
 
 def _declared(field: Field) -> str:

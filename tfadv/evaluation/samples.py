@@ -1,0 +1,74 @@
+"""Which samples an evaluation scores, and which it cannot."""
+
+import dataclasses
+
+import numpy as np
+
+from tfadv.classifier.classifier import Classifier
+from tfadv.data import Dataset, select
+from tfadv.engine.prepare import with_model_classes
+from tfadv.errors import InputError, listed
+from tfadv.evaluation.options import Options
+from tfadv.result import Index
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """The samples that the user chose.
+
+    Attributes:
+        data: The data set, with notes on what is left out.
+        index: The numbers of the samples to score.
+        dropped: How many were chosen but have no class, or none of the model's.
+        kept_share: The share of the chosen ones that are not dropped, before any limit.
+    """
+
+    data: Dataset
+    index: Index
+    dropped: int
+    kept_share: float
+
+
+def selected(source: object, classifier: Classifier, options: Options) -> Selection:
+    data = classifier.load(source, image_size=options.image_size, **options.reading)
+    if not options.labels:
+        data = dataclasses.replace(data, y=None, classes=None)
+    matched = with_model_classes(data, classifier)
+    notes = list(data.notes)
+    index = select(matched, options.rows, classes=options.only, snr=options.snr)
+
+    # Samples on disk are read only once they are drawn, since there may be millions.
+    split = classifier.split if options.rows is None else None
+    is_cheap = isinstance(data.x, np.ndarray) or bool(split and split.is_of(data))
+    if split and is_cheap:
+        index = _unseen(index, split.seen(data, index), data, notes)
+
+    count = len(index)
+    if data.y is not None and matched.y is not None and data.classes and classifier.classes:
+        unknown = matched.y[index] < 0
+        names = listed(data.classes[label] for label in np.unique(data.y[index][unknown]))
+        if unknown.all():
+            known = listed(classifier.classes)
+            raise InputError(f"{data.source} has the classes {names}; the model's are {known}.")
+        if unknown.any():
+            notes.append(f"Samples left out as the model has no class {names}: {unknown.sum():,}.")
+        index = index[~unknown]
+    is_whole = options.rows is None and not options.only
+    dropped = count - len(index) + data.unlabelled * is_whole
+    kept_share = len(index) / (len(index) + dropped)
+
+    index = select(matched, index, limit=options.limit, seed=options.seed)
+    if split and not is_cheap:
+        index = _unseen(index, split.seen(data, index), data, notes)
+    return Selection(dataclasses.replace(data, notes=tuple(notes)), index, dropped, kept_share)
+
+
+def _unseen(index: Index, seen: np.ndarray, data: Dataset, notes: list[str]) -> Index:
+    if seen.all():
+        raise InputError(
+            f"The model was trained on every sample of {data.source}; give other data, or name "
+            "the samples to score with --rows."
+        )
+    if seen.any():
+        notes.append(f"Samples skipped as the model was trained on them: {seen.sum():,}.")
+    return index[~seen]
