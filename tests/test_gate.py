@@ -32,6 +32,7 @@ def test_g1_a_class_is_matched_or_counts_as_broken(name, dropped):
     frame = pd.DataFrame(X).assign(label=np.array(["Benign", "DoS", name])[Y])
     found, text = gate(frame, 0.9, scale=1)
     assert found["robust_accuracy"] == pytest.approx(2 / 3) and not found["passed"]
+    assert text.startswith("FAILED: robust accuracy 66.67% is below the required 90.0%.")
     assert found["dropped"] == dropped and ("40 dropped" in text) == bool(dropped)
 
 

@@ -186,6 +186,8 @@ def test_float64_samples_keep_their_digits(case):
 def test_labels_that_do_not_fit_are_called_out():
     (model, y), case = small(), CASES[0]
     with pytest.warns(UserWarning, match="no better than always guessing"):
+        case.run(model, X, (y + 1 + np.arange(len(y)) % 3) % 4)
+    with pytest.raises(InputError, match="--classes 2,3,0,1"):
         case.run(model, X, (y + 2) % 4)
     with pytest.raises(InputError, match="count from 1"):
         case.run(model, X, y + 1)

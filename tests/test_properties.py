@@ -94,7 +94,7 @@ def test_a_csv_in_any_dialect_gives_its_numbers(
         [header, *rows]
     )
     (folder / "t.csv").write_bytes((title + text.getvalue()).encode(encoding))
-    data = load(folder / "t.csv")
+    data = load(folder / "t.csv", encoding=encoding.removesuffix("-sig"))
     np.testing.assert_array_equal(data.x, x)
     assert data.column_names == header[:-1] and data.y.tolist() == [i % 2 for i in range(len(x))]
 

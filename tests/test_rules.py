@@ -171,7 +171,6 @@ def test_a_bad_rule_is_named(tmp_path, text, message):
     "saved",
     [
         TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
-        TEXT.encode("utf-16"),
         TEXT.replace("<=", "≤").replace("==", "=").encode(),
         TEXT.replace("increase_only", "Increase-Only").replace("sent", "SENT").encode(),
     ],

@@ -25,7 +25,6 @@ from PIL import Image
 import tfadv
 from tfadv import InputError, Threat
 from tfadv.evaluation.worker import Worker
-from tfadv.reporting import run_tables
 from tfadv.storage.checkpoints import FolderCheckpoints
 from tfadv.storage.schema import Run
 
@@ -141,15 +140,12 @@ def test_a_stopped_run_carries_on_at_any_batch_size(tmp_path):
 def test_the_worst_case_counts_what_any_attack_breaks(tmp_path):
     x = np.float32(np.c_[np.full(200, 0.1), np.zeros(200)])
     attacks = [tfadv.Noise(), tfadv.Square(steps=1)]  # Each breaks some by luck.
-    options = {"eps": 0.1, "min_robust_accuracy": 0.5, "out": tmp_path / "run"}
+    options = {"eps": 0.1, "out": tmp_path / "run"}
     run = tfadv.evaluate(lambda x: x, (x, [0] * 200), attacks=attacks, **options)
     together = np.mean(run.verdicts[0].robust & run.verdicts[1].robust)
     assert together < 0.5 < min(entry["robust_accuracy"] for entry in run["attacks"])
-    assert run["worst_case"][0]["robust_accuracy"] == run["gate"]["robust_accuracy"] == together
+    assert run["worst_case"][0]["robust_accuracy"] == together
     assert f"on {together:.1%} under noise + square" in (tmp_path / "run/tables.md").read_text()
-    assert run_tables.gate(run["gate"], False) == (
-        f"FAILED: robust accuracy {together:.1%} is below the required 50.0%."
-    )
 
 
 @pytest.mark.usefixtures("blank_figures")

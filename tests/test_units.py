@@ -162,12 +162,13 @@ def test_u5_a_table_is_measured_in_the_models_own_scaling(how):
     if how == "layer":
         model = dense(weights, bias, layers.Normalization(mean=scaler.mean_, variance=scaler.var_))
     frame["label"] = np.int64(score > 0)
-    expected = np.mean(abs(score[:40]) > 3 * 0.2)
+    eps = 0.03 if how == "minmax" else 0.2
+    expected = np.mean(abs(score[:40]) > 3 * eps)
     assert 0 < expected < 1
-    assert robust(model, frame, rows=range(40), eps=0.2) == expected
-    assert robust(model, frame[:40], eps=0.2) == expected
+    assert robust(model, frame, rows=range(40), eps=eps) == expected
+    assert robust(model, frame[:40], eps=eps) == expected
     tfadv.export(model, "saved", data=frame)
-    assert robust("saved", frame[:40], eps=0.2) == expected
+    assert robust("saved", frame[:40], eps=eps) == expected
 
 
 def test_u5_spreads_are_saved_and_can_be_given_again(command):

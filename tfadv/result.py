@@ -137,7 +137,8 @@ class Verdicts:
             (self.success, np.char.add("example found by ", by)),
             *((self.masked & (self.signs & sign != 0), text) for sign, text in _REASONS.items()),
         ]
-        conditions, texts = zip(*reasons, strict=True)
+        # Only those that apply, since the longest sets the width of every entry.
+        conditions, texts = zip(reasons[0], *(r for r in reasons[1:] if r[0].any()), strict=True)
         return np.select(conditions, texts, "no example found")
 
     @property

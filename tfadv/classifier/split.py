@@ -24,6 +24,7 @@ class Split:
         fingerprint: That of the data set.
         trained: One bit for each of its samples, in base 64.
         hashes: Eight bytes for each training sample, in base 64, to know it in any other file.
+            One that is a held-out sample as well has none.
         columns: The columns of a table that those cover.
     """
 
@@ -37,7 +38,8 @@ class Split:
         bits = np.zeros(len(data), bool)
         bits[training_rows] = True
         names = None if data.column_names is None else tuple(data.column_names)
-        hashes = np.unique(_hashes(data, np.flatnonzero(bits), names)).astype("<u8")
+        every = _hashes(data, np.arange(len(data)), names)
+        hashes = np.setdiff1d(every[bits], every[~bits])
         return cls(data.fingerprint(), _text(np.packbits(bits)), _text(hashes), names)
 
     def training_rows(self, data: Dataset) -> Index:

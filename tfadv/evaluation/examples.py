@@ -1,16 +1,17 @@
 """Save a run's examples, and the few that its report shows."""
 
 import collections
+import concurrent.futures
 import contextlib
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from tfadv.data import write_images, write_table
+from tfadv.data import write_images
 from tfadv.data.description import describe
 from tfadv.data.formats.npz import DESCRIPTION
+from tfadv.data.tables.writer import TableText
 from tfadv.engine.problem import Problem
 from tfadv.result import Index, Verdicts
 from tfadv.storage.checkpoints import Checkpoints
@@ -18,6 +19,7 @@ from tfadv.storage.examples import ExampleFile
 from tfadv.storage.schema import Run, Shown, plain
 
 _SHOWN = 3
+_ROWS = 1024  # Their text stays in the cache.
 
 
 def save(
@@ -26,33 +28,32 @@ def save(
     """Write each entry's examples into `folder`, and name the files in `run`."""
     uses = collections.Counter[str]()
     unit = run["unit"] if problem.budgets.in_decibels else ""
-    for number, (entry, result) in enumerate(zip(run["attacks"], verdicts, strict=True)):
+    for entry in run["attacks"]:
         stem = f"{entry['attack']}-{entry['norm']}-{unit}{entry['eps']:g}"
         uses[stem] += 1
-        name = f"examples/{stem}.npz" if uses[stem] == 1 else f"examples/{stem}-{uses[stem]}.npz"
-        _save_entry(folder / name, number, result, problem, checkpoints)
-        entry["examples"] = name
+        entry["examples"] = f"examples/{stem}{f'-{uses[stem]}' * (uses[stem] > 1)}.npz"
+    paths = [folder / str(entry["examples"]) for entry in run["attacks"]]
+    paths[0].parent.mkdir()
+    # Writing arrays waits on the disk, and spelling a table on Python, so they go side by side.
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        tables = pool.submit(_save_tables, paths, problem, checkpoints)
+        for number, (path, result) in enumerate(zip(paths, verdicts, strict=True)):
+            _save_entry(path, number, result, problem, checkpoints)
+        tables.result()
     run["shown"] = _save_shown(run, verdicts, problem, checkpoints, folder)
 
 
 def _save_entry(
     path: Path, number: int, result: Verdicts, problem: Problem, checkpoints: Checkpoints
 ) -> None:
-    """Write the examples a shard at a time, as an `.npz` and in the data's own format."""
+    """Write the examples a shard at a time, as an `.npz` and as any image files."""
     data = problem.data
     done = 0
     with contextlib.closing(ExampleFile(path, len(result))) as file:
-        for arrays in checkpoints.each(number):
-            x = arrays["x"]
-            index = problem.index[done : done + len(x)]
+        for x in checkpoints.examples(number):
             file.append(x)
-            if data.columns is not None:
-                is_arff = ".arff" in data.source.lower()[-8:] or data.weights is not None
-                suffix = ".arff" if is_arff else ".csv"
-                table = dataclasses.replace(data.take(index), x=x)
-                write_table(path.with_suffix(suffix), table, append=done > 0)
             if data.files is not None:
-                write_images(path.with_suffix(""), data.files[index], x)
+                write_images(path.with_suffix(""), data.files[problem.index[done:][: len(x)]], x)
             done += len(x)
         about = {
             "row": problem.index,
@@ -64,6 +65,34 @@ def _save_entry(
             DESCRIPTION: describe(data),
         }
         file.finish({**result.arrays(), **about})
+
+
+def _save_tables(paths: Sequence[Path], problem: Problem, checkpoints: Checkpoints) -> None:
+    """Write a table's examples as rows. Most stay the same from one budget to the next."""
+    data = problem.data
+    if data.columns is None:
+        return
+    is_arff = ".arff" in data.source.lower()[-8:] or data.weights is not None
+    paths = [path.with_suffix(".arff" if is_arff else ".csv") for path in paths]
+    done = 0
+    for shard in range(checkpoints.shard_count):
+        before = None
+        for number, path in enumerate(paths):
+            x = np.ascontiguousarray(checkpoints.examples_in(shard, number))
+            if before is None:
+                text = TableText(data.take(problem.index[done:][: len(x)]), path)
+                lines = np.empty(len(x), object)
+            is_new = before is None or np.any(x.view("u8") != before.view("u8"), axis=1)
+            changed = np.flatnonzero(np.broadcast_to(is_new, len(x)))
+            for start in range(0, len(changed), _ROWS):
+                rows = changed[start : start + _ROWS]
+                lines[rows] = text.lines(x[rows], rows)
+            with path.open("ab") as file:
+                file.write(b"" if shard else text.header())
+                for start in range(0, len(x), _ROWS):
+                    file.write(b"".join(lines[start : start + _ROWS].tolist()))
+            before = x
+        done += len(x)
 
 
 def _save_shown(
@@ -82,10 +111,10 @@ def _save_shown(
     places = _of_different_classes(result)
     examples = []
     done = 0
-    for arrays in checkpoints.each(number):
-        here = places[(done <= places) & (places < done + len(arrays["x"]))]
-        examples += list(arrays["x"][here - done])
-        done += len(arrays["x"])
+    for x in checkpoints.examples(number):
+        here = places[(done <= places) & (places < done + len(x))]
+        examples += list(x[here - done])
+        done += len(x)
         if len(examples) == len(places):
             break
     data = problem.data

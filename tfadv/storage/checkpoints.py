@@ -34,7 +34,16 @@ class Checkpoints:
 
     def get(self, number: int, section: object, skip: str = "") -> Arrays:
         """One section of a shard, without the array called `skip`."""
-        return _section(self._shards[number], section, skip)
+        with self._opened(number) as arrays:
+            return _section(arrays, section, skip)
+
+    def examples_in(self, number: int, section: object) -> np.ndarray:
+        with self._opened(number) as arrays:
+            return arrays[f"{section}/x"]
+
+    def examples(self, section: object) -> Iterator[np.ndarray]:
+        """One section's examples in every shard, in order."""
+        return (self.examples_in(number, section) for number in range(self.shard_count))
 
     def each(self, section: object, skip: str = "") -> Iterator[Arrays]:
         """One section of every shard, in order."""
@@ -42,6 +51,10 @@ class Checkpoints:
 
     def remove(self) -> None:
         self._shards.clear()
+
+    @contextlib.contextmanager
+    def _opened(self, number: int) -> Iterator[Mapping[str, np.ndarray]]:
+        yield self._shards[number]
 
 
 class FolderCheckpoints(Checkpoints):
@@ -76,12 +89,6 @@ class FolderCheckpoints(Checkpoints):
         with written_atomically(self._path(number)) as path:
             np.savez(path, **arrays)  # type: ignore[arg-type]
 
-    def get(self, number: int, section: object, skip: str = "") -> Arrays:
-        path = self._path(number)
-        advice = "Delete that file, and it is made again."
-        with explained(f"Cannot read {path}", advice), np.load(path) as file:
-            return _section(file, section, skip)
-
     def remove(self) -> None:
         for path in own_unfinished(self.out):
             path.unlink()
@@ -90,6 +97,13 @@ class FolderCheckpoints(Checkpoints):
 
     def bytes_on_disk(self) -> int:
         return sum(path.stat().st_size for path in self.folder.glob("shard-*.npz"))
+
+    @contextlib.contextmanager
+    def _opened(self, number: int) -> Iterator[Mapping[str, np.ndarray]]:
+        path = self._path(number)
+        advice = "Delete that file, and it is made again."
+        with explained(f"Cannot read {path}", advice), np.load(path) as file:
+            yield file
 
     def _take_over(self, earlier: Json) -> None:
         """Keep the shards of the stopped run in the folder, if they are this run's."""

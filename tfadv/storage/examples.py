@@ -13,7 +13,6 @@ class ExampleFile:
     """An `.npz` whose array `x` of `count` samples is written a shard at a time."""
 
     def __init__(self, path: Path, count: int):
-        path.parent.mkdir(exist_ok=True)
         self._archive = zipfile.ZipFile(path, "w")
         self._count = count
         self._x: IO[bytes] | None = None
@@ -24,7 +23,7 @@ class ExampleFile:
             shape = (self._count, *x.shape[1:])
             header = {"descr": x.dtype.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(self._x, header)
-        self._x.write(x.tobytes())
+        self._x.write(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data)
 
     def finish(self, arrays: Mapping[str, ArrayLike | None]) -> None:
         """End `x`, and add those of the other arrays that are known."""

@@ -1,6 +1,7 @@
 """From a table's fields to a data set: the class, the features, and notes on what is odd."""
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,13 +14,15 @@ from tfadv.errors import InputError, listed
 from tfadv.result import Flags, Labels
 from tfadv.utils.arrays import Floats
 
-_BLOCK = 1024
+_SAMPLE = 1024
 _MOST_CLASSES = 64  # A column of more values is not taken for a second class column.
 
 
-def assemble(fields: list[Field], roles: Roles, source: str, notes: list[str]) -> Dataset:
-    weights = next((field.cells for field in fields if field.name == WEIGHT), None)
-    fields = [field for field in fields if field.name != WEIGHT]
+def assemble(given: list[Field], roles: Roles, source: str, notes: list[str]) -> Dataset:
+    """It empties `given`, to free the cells."""
+    weights = next((field.cells for field in given if field.name == WEIGHT), None)
+    fields = [field for field in given if field.name != WEIGHT]
+    given.clear()
     header = tuple(field.name for field in fields)
     if not fields or not len(fields[0].cells):
         raise InputError(f"{source} has no rows.")
@@ -38,6 +41,7 @@ def assemble(fields: list[Field], roles: Roles, source: str, notes: list[str]) -
     if unasked := [name for name in aside if not roles.is_dropped(name)]:
         notes.append(f"Left out as identifiers, dates or free text: {listed(unasked)}.")
 
+    count = len(fields[0].cells)
     x = _stacked(fields, keep, notes)
     notes += _alike_values(fields)
     if y is not None:
@@ -51,7 +55,7 @@ def assemble(fields: list[Field], roles: Roles, source: str, notes: list[str]) -
         y=y,
         classes=classes,
         weights=None if weights is None else weights[keep],
-        unlabelled=len(fields[0].cells) - len(x),
+        unlabelled=count - len(x),
         kind="table",
         columns=tuple(field.column for field in fields),
         guessed=tuple(field.name for field in fields if field.guessed),
@@ -63,31 +67,30 @@ def assemble(fields: list[Field], roles: Roles, source: str, notes: list[str]) -
     )
 
 
-def _stacked(fields: Sequence[Field], keep: Flags | slice, notes: list[str]) -> Floats:
-    """The rows to keep, with infinity as a missing cell."""
-    rows = np.arange(len(fields[0].cells))[keep]
-    x = np.empty((len(rows), len(fields)))
-    lowest = highest = np.full(len(fields), np.nan)
-    missing = infinite = 0
-    for start in range(0, len(rows), _BLOCK):  # A block stays in the cache while it is turned.
-        part = slice(start, start + _BLOCK)
-        which = part if isinstance(keep, slice) else rows[part]
-        block = np.array([field.cells[which] for field in fields])
-        if (bad := ~np.isfinite(block)).any():
-            missing += int(bad.sum())
-            infinite += int(np.isinf(block).sum())
-            block[bad] = np.nan
-        lowest = np.fmin(lowest, np.fmin.reduce(block, axis=1))
-        highest = np.fmax(highest, np.fmax.reduce(block, axis=1))
-        x[part] = block.T
+def _stacked(fields: list[Field], keep: Flags | slice, notes: list[str]) -> Floats:
+    """The rows to keep, with infinity as a missing cell.
+
+    It is stored by columns, and each field is freed once it is copied, so no table is held twice.
+    """
+    x = np.empty((len(fields[0].cells[keep]), len(fields)), order="F")
+    constant = []
+    missing = 0
+    infinite = 0
+    for i, cells in enumerate(x.T):
+        cells[:] = fields[i].cells[keep]
+        fields[i] = dataclasses.replace(fields[i], cells=cells)
+        if not (is_finite := np.isfinite(cells)).all():
+            missing += int(np.sum(~is_finite))
+            infinite += int(np.isinf(cells).sum())
+            cells[~is_finite] = np.nan
+        if not np.fmin.reduce(cells) < np.fmax.reduce(cells):
+            constant.append(fields[i].name)
     if missing:
         notes.append(
             f"Cells that are missing: {missing - infinite:,}; infinite: {infinite:,}. The model "
             "gets a usual value of the column for such a number, and attacks leave it alone."
         )
-    varies = lowest < highest
-    if len(x) > 1 and not varies.all():
-        constant = [field.name for field, v in zip(fields, varies, strict=True) if not v]
+    if len(x) > 1 and constant:
         notes.append(f"Constant columns: {listed(constant, 8)}.")
     return x
 
@@ -164,7 +167,7 @@ def _second_labels(fields: Sequence[Field], x: Floats, y: Labels) -> list[str]:
         pairs = len(np.unique(codes * len(classes) + numbers))
         return pairs == max(len(values), len(classes))
 
-    some = slice(None, None, max(len(y) // _BLOCK, 1))
+    some = slice(None, None, max(len(y) // _SAMPLE, 1))
     found = [
         field.name
         for i, field in enumerate(fields)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tfadv.data.tables import spelling
+from tfadv.data.tables.arrow import as_floats
 from tfadv.data.tables.fields import Field, coded
 from tfadv.data.tables.roles import Role
 from tfadv.errors import InputError
@@ -21,6 +22,7 @@ _WITH_UNIT = re.compile(r"[-+]?[$€£][\d.,]+|[-+]?[\d.,]+(\s?[%$€£]|\s[A-Za
 _BYTE = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _ADDRESS = re.compile(rf"{_BYTE}(\.{_BYTE}){{3}}(:\d+)?")
 _CODE = r"^\s*(0\d+|\d{17,})\s*$"  # As a float64, it would lose a leading zero or its last digits.
+_MISSING = "^(" + "|".join(map(re.escape, spelling.MISSING)) + ")$"
 # A comma before three digits may part thousands, which only the whole file can settle.
 _DECIMAL_COMMA = r"^-?\d+,(\d\d?|\d{4,})$"
 
@@ -44,7 +46,7 @@ class Cells:
         if not self._numbers and self.role is Role.OPEN:
             self._as_text |= bool(pc.match_substring_regex(cells[:256], _CODE).true_count)
         # Converting words fails slowly, so a few cells go first.
-        may_be_plain = not self._as_text and (self._was_plain or self._plain(cells[:4]) is not None)
+        may_be_plain = not self._as_text and (self._was_plain or _start_as_numbers(cells))
         numbers = self._plain(cells) if may_be_plain else None
         self._was_plain = numbers is not None
         if numbers is None:
@@ -97,21 +99,20 @@ class Cells:
         return coded(self.name, text, codes)
 
     def _plain(self, cells: pa.StringArray) -> NDArray[np.float64] | None:
-        numbers = _as_floats(cells)
-        if numbers is None:
+        text = (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        has_comma = b"," in text
+        if b" " in text:
             cells = pc.utf8_trim_whitespace(cells)
-            is_missing = pc.is_in(pc.utf8_lower(cells), pa.array(spelling.MISSING))
-            cells = pc.if_else(is_missing, None, cells)
-            numbers = _as_floats(cells)
-        has_point = b"." in (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-        if numbers is not None:
-            if has_point and "." not in self.marks:
-                self._mark(".", cells, r"\.")
-        elif not has_point:
-            numbers = _as_floats(pc.replace_substring(cells, ",", "."))
-            if numbers is not None and "," not in self.marks:
-                self._mark(",", cells, _DECIMAL_COMMA)
-            numbers = numbers if "," in self.marks else None
+        if has_comma and "," not in self.marks:
+            self._mark(",", cells, _DECIMAL_COMMA)
+        if has_comma and (b"." in text or "," not in self.marks):
+            return None
+        plain = pc.replace_substring(cells, ",", ".") if has_comma else cells
+        if (numbers := as_floats(plain)) is None:
+            is_missing = pc.match_substring_regex(plain, _MISSING, ignore_case=True)
+            numbers = as_floats(pc.if_else(is_missing, pa.nulls(len(plain), pa.string()), plain))
+        if numbers is not None and "." not in self.marks and b"." in text:
+            self._mark(".", cells, r"\.")
         return numbers
 
     def _mark(self, mark: str, cells: pa.StringArray, pattern: str) -> None:
@@ -124,8 +125,9 @@ class Cells:
         if not self._texts:
             return [], np.zeros(0, np.intp)
         cells = pa.chunked_array([text for _, text in self._texts]).cast(pa.large_string())
-        encoded = cells.combine_chunks().fill_null("").dictionary_encode()
-        return list(map(_spelled, encoded.dictionary.to_pylist())), encoded.indices.to_numpy()
+        encoded = cells.combine_chunks().dictionary_encode(null_encoding="encode")
+        spellings = [_spelled(cell or "") for cell in encoded.dictionary.to_pylist()]
+        return spellings, np.from_dlpack(encoded.indices).astype(np.intp)
 
     @functools.cached_property
     def _filled(self) -> list[str]:
@@ -135,7 +137,7 @@ class Cells:
     def _words(self) -> set[str]:
         """A hexadecimal cell is a number among decimal ones, and so is a dash a missing one."""
         words = {cell for cell in self._filled if not spelling.looks_numeric(cell)}
-        if len(words) == len(self._filled) and not self._plain_count:
+        if self._texts and len(words) == len(self._filled) and not self._plain_count:
             return words | ({"-"} & set(self._text[0]))
         return {word for word in words if not spelling.HEXADECIMAL.fullmatch(word)}
 
@@ -175,16 +177,14 @@ class Cells:
 _MARKED = "\0"  # Starts a spelling that an apostrophe marks as text, so that it is no number.
 
 
+def _start_as_numbers(cells: pa.StringArray) -> bool:
+    first = [spelling.unescaped(cell or "") for cell in cells[:4].to_pylist()]
+    return all(spelling.looks_numeric(cell) or spelling.is_missing(cell) for cell in first)
+
+
 def _spelled(cell: str) -> str:
     text = spelling.unescaped(cell)
     return _MARKED + text if cell.lstrip() == f"'{text}" else text
-
-
-def _as_floats(cells: pa.StringArray) -> NDArray[np.float64] | None:
-    try:
-        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
-        return None
 
 
 def decimal_comma(columns: Sequence[Cells], source: object) -> bool:

@@ -1,5 +1,6 @@
 """Read CSV as spreadsheets and flow meters write it. Arrow splits it into cells of text."""
 
+import concurrent.futures
 import dataclasses
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tfadv.data.tables.arrow import as_flags, as_floats
 from tfadv.data.tables.cells import Cells, decimal_comma
 from tfadv.data.tables.fields import Field, unique_names
 from tfadv.data.tables.layout import Layout, filled, find_layout
@@ -75,9 +77,10 @@ class _Body:
 
     def __iter__(self) -> Iterator[tuple[Index, pa.RecordBatch]]:
         last = self.layout.skipped
-        for block in self._blocks():
-            lines = np.arange(len(block) + len(self._set_aside)) + last + 1
-            lines = np.setdiff1d(lines, list(self._set_aside), assume_unique=True)[: len(block)]
+        for block in _one_ahead(self._blocks()):
+            later = [line for line in list(self._set_aside) if line > last]
+            lines = np.arange(len(block) + len(later)) + last + 1
+            lines = np.setdiff1d(lines, later, assume_unique=True)[: len(block)]
             last = lines[-1] if len(lines) else last
             yield self._only_rows(lines, block)
         if mended := {n: row for n in self._set_aside if (row := self._mended(n))}:
@@ -133,12 +136,24 @@ class _Body:
         return (lines, block) if keep.all() else (lines[keep], block.filter(keep))
 
 
+def _one_ahead(blocks: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Split the next block in another thread, while this one is converted."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block
+
+
 def _equal(block: pa.RecordBatch, row: list[str]) -> Flags:
     """Which of a block's rows are this one."""
     same = np.ones(len(block), bool)
     for i, cell in enumerate(row[: block.num_columns]):
-        cells = pc.utf8_trim(block.column(i), _PADDING).fill_null("")
-        same &= pc.equal(cells, cell.strip(_PADDING)).to_numpy(zero_copy_only=False)
+        cells = pc.utf8_trim(block.column(i), _PADDING)
+        wanted = cell.strip(_PADDING)
+        starts = pc.and_kleene(cells.is_valid(), pc.starts_with(cells, wanted))
+        lengths = np.nan_to_num(np.asarray(as_floats(pc.utf8_length(cells))))
+        same &= (lengths == len(wanted)) & (as_flags(starts) | (not wanted))
         if not same.any():
             break
     return same

@@ -101,6 +101,8 @@ def _commonest(counts: Sequence[int]) -> int:
 
 def _separator(lines: Sequence[str], may_be_space: bool) -> str:
     """The one that splits the most lines alike, and then into the most numbers."""
+    quoted = rf'(?<![^{_SEPARATORS} \r\n])"(?:[^"]|"")*+"(?![^{_SEPARATORS} \r\n])'
+    lines = re.sub(quoted, "text", "".join(lines)).splitlines()
 
     def fit(separator: str) -> tuple[int, int]:
         rows = [row for _, row in Dialect(separator).rows(line[:4000] for line in lines)]

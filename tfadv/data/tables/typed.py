@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfadv.data.tables.arrow import as_floats
 from tfadv.data.tables.cells import Cells, decimal_comma
 from tfadv.data.tables.fields import Field, coded, unique_names
 from tfadv.data.tables.roles import Role, Roles
@@ -65,8 +66,7 @@ def _field(name: str, cells: pa.Array, role: Role, source: object) -> Field:
             codes = cells.indices.cast(pa.int64()).fill_null(len(values)).to_numpy()
             return coded(name, [*values, ""], codes, values)
         if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or _are_counts(cells):
-            numbers = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            return Field(Column(name), numbers)
+            return Field(Column(name), np.asarray(as_floats(cells)))
     if pa.types.is_boolean(kind):
         cells = pc.if_else(cells, "True", "False")
     elif pa.types.is_nested(kind) or pa.types.is_temporal(kind) or pa.types.is_binary(kind):

@@ -1,6 +1,5 @@
 """Write a table's rows back as ARFF or CSV, in its own columns and units."""
 
-import collections
 import csv
 import itertools
 import re
@@ -13,41 +12,63 @@ import orjson
 from tfadv.data.dataset import Column, Dataset
 from tfadv.data.labels import LABEL_COLUMNS
 from tfadv.data.tables.fields import Field
-from tfadv.data.tables.spelling import escaped, is_missing, looks_numeric
+from tfadv.data.tables.spelling import HEXADECIMAL, escaped, is_missing, looks_numeric
 from tfadv.errors import InputError
+from tfadv.result import Index
 
-_BLOCK = 4096
+_BLOCK = 1024
 
 
 def write_table(path: str | Path, data: Dataset, *, append: bool = False) -> None:
     """Write a table as `.arff` or `.csv`, with every digit that is needed to read it back."""
     path = Path(path)
-    if data.columns is None or path.suffix not in (".arff", ".csv"):
-        raise InputError(f"Expected a table and a name ending in .arff or .csv, received {path}.")
-    is_arff = path.suffix == ".arff"
-    if data.weights is not None and not is_arff:
-        raise InputError(f"A CSV holds no row weights; write {path.with_suffix('.arff')}.")
-    fields = _fields(data)
-    runs = [list(run) for _, run in itertools.groupby(fields, _holds_words)]
-    words = {f.name: _spelled(f, is_arff) for f in fields if _holds_words(f)}
-    # A row of nothing but empty cells would be skipped.
-    blank = b"?" if is_arff or data.y is None else b""
-    end = b"\n" if is_arff else b"\r\n"
+    text = TableText(data, path)
     with path.open("ab" if append else "wb") as file:
-        if not append:
-            file.write((_arff_header if is_arff else _csv_header)(fields).encode())
+        file.write(b"" if append else text.header())
         for start in range(0, len(data), _BLOCK):
-            rows = slice(start, start + _BLOCK)
-            parts: list[Iterable[bytes]] = []
-            for run in runs:
-                if _holds_words(run[0]):
-                    parts += [words[field.name][rows].tolist() for field in run]
-                else:
-                    parts.append(_numbers(run, rows, blank))
-            if data.weights is not None:
-                parts.append(b"{%r}" % weight for weight in data.weights[rows].tolist())
-            file.write(end.join(map(b",".join, zip(*parts, strict=True))))
-            file.write(end)
+            rows = np.arange(start, min(start + _BLOCK, len(data)))
+            file.write(b"".join(text.lines(data.x[rows], rows)))
+
+
+class TableText:
+    """Spells a table's rows for the file `path`, or other values in their place."""
+
+    def __init__(self, data: Dataset, path: Path):
+        if data.columns is None or path.suffix not in (".arff", ".csv"):
+            raise InputError(f"Expected a table and a name ending in .arff or .csv: {path}.")
+        self._is_arff = path.suffix == ".arff"
+        if data.weights is not None and not self._is_arff:
+            raise InputError(f"A CSV holds no row weights; write {path.with_suffix('.arff')}.")
+        self._weights = data.weights
+        self._fields = _fields(data)
+        self._place = {column.name: i for i, column in enumerate(data.columns)}
+        self._words = {f.name: _spelled(f, self._is_arff) for f in self._fields if _holds_words(f)}
+        # A row of nothing but empty cells would be skipped.
+        self._blank = b"?" if self._is_arff or data.y is None else b""
+
+    def header(self) -> bytes:
+        return (_arff_header if self._is_arff else _csv_header)(self._fields).encode()
+
+    def lines(self, x: np.ndarray, rows: Index) -> list[bytes]:
+        """The lines of `rows`, with the features `x`."""
+        parts: list[Iterable[bytes]] = []
+        for is_words, run in itertools.groupby(self._fields, _holds_words):
+            cells = [(field, self._cells(field, x, rows)) for field in run]
+            if is_words:
+                parts += [self._word_cells(field, own, rows) for field, own in cells]
+            else:
+                parts.append(_numbers([own for _, own in cells], self._blank))
+        if self._weights is not None:
+            parts.append(b"{%r}" % weight for weight in self._weights[rows].tolist())
+        line = b",".join([b"%b"] * len(parts)) + (b"\n" if self._is_arff else b"\r\n")
+        return list(map(line.__mod__, zip(*parts, strict=True)))
+
+    def _cells(self, field: Field, x: np.ndarray, rows: Index) -> np.ndarray:
+        return x[:, self._place[field.name]] if field.name in self._place else field.cells[rows]
+
+    def _word_cells(self, field: Field, cells: np.ndarray, rows: Index) -> list[bytes]:
+        which = rows if field.is_text else np.nan_to_num(cells, nan=-1).astype(int)
+        return self._words[field.name][which].tolist()
 
 
 def write_csv(path: Path, headings: Iterable[object], rows: Iterable[Iterable[object]]) -> None:
@@ -69,33 +90,38 @@ def _holds_words(field: Field) -> bool:
     return field.is_text or field.column.values is not None
 
 
-def _numbers(fields: list[Field], rows: slice, blank: bytes) -> list[bytes]:
+def _numbers(columns: list[np.ndarray], blank: bytes) -> list[bytes]:
     """Each row's cells. orjson writes the same shortest digits as `repr`, many times as fast."""
-    numbers = np.stack([field.cells[rows] for field in fields], axis=1, dtype=float)
+    numbers = np.array(columns, float).T.copy()
     text = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)
-    text = text.replace(b".0,", b",").replace(b".0]", b"]").replace(b"null", blank)
-    return text[2:-2].split(b"],[")
+    # Python finds one byte many times as fast as several, so each search is for one.
+    if np.any(numbers == np.rint(numbers)):
+        text = text.replace(b".0,", b",").replace(b".0]", b"]")
+    if b"n" in text:
+        text = text.replace(b"n", blank).replace(b"u", b"").replace(b"l", b"")
+    return [row[2:] for row in text.split(b"]")[:-2]]
 
 
 def _spelled(field: Field, is_arff: bool) -> np.ndarray:
-    """Each cell's bytes, for a column of words."""
-    text = field.text().tolist()
-    counts = collections.Counter(text)
-    if is_arff:
-        spelling = {cell: _quoted(cell) for cell in counts}
-    else:
-        mark = not field.is_text and _would_pass_for_numbers(counts)
-        spelling = {cell: _in_csv(escaped(cell, mark)) for cell in counts}
-    encoded = {cell: spelled.encode() for cell, spelled in spelling.items()}
-    return np.array(list(map(encoded.__getitem__, text)), object)
+    """The bytes of each cell of free text; or of each nominal value, and then of a missing one."""
+    text = field.cells.tolist() if field.is_text else [*(field.column.values or ()), ""]
+    mark = False
+    if not (field.is_text or is_arff):
+        codes = np.nan_to_num(field.cells, nan=len(text) - 1).astype(int)
+        counts = np.bincount(codes, minlength=len(text))
+        mark = _would_pass_for_numbers({c: n for c, n in zip(text, counts, strict=True) if n})
+    spelled = {
+        c: (_quoted(c) if is_arff else _in_csv(escaped(c, mark))).encode() for c in set(text)
+    }
+    return np.array(list(map(spelled.__getitem__, text)), object)
 
 
 def _would_pass_for_numbers(counts: Mapping[str, int]) -> bool:
     """Whether a reader would take these categories for numbers with some stray words."""
-    numbers = sum(count for cell, count in counts.items() if looks_numeric(cell))
-    others = {cell: count for cell, count in counts.items() if cell and not looks_numeric(cell)}
-    words = sum(count for cell, count in others.items() if not is_missing(cell))
-    return bool(others) and 2 * words < numbers
+    filled = {cell: count for cell, count in counts.items() if not is_missing(cell)}
+    numbers = sum(n for c, n in filled.items() if looks_numeric(c) or HEXADECIMAL.fullmatch(c))
+    has_others = not all(looks_numeric(cell) for cell in counts if cell)
+    return has_others and 2 * (sum(filled.values()) - numbers) < numbers
 
 
 def _in_csv(cell: str) -> str:
