@@ -160,6 +160,7 @@ def test_other_ways_to_save_a_csv(opened, text, encoding):
         (CLEAN + "7,8\n", "line 5: expected 3 cells"),
         (CLEAN + "7,fast,b\n", "line 5: the column 'rate' holds numbers"),
         ("size,rate,label\n1,0.5 s,a\n2,3 s,b\n", "line 2: the column 'rate' holds numbers"),
+        ("size,rate,label\n1,(0.5),a\n2,3,b\n", "line 2: the column 'rate' holds numbers"),
         ("size,rate,label\n", "no rows"),
     ],
 )
@@ -182,7 +183,8 @@ def test_every_table_reads_back_the_same(tmp_path_factory, draws, suffix, count,
 
     names = several(TEXT, 3, unique=True)
     numbers = np.array(several(st.floats(allow_infinity=False) | st.just(NAN), 2 * count))
-    words, classes = several(TEXT), several(TEXT.map("<{}>".format), unique_by=str.casefold)
+    words = several(TEXT.filter(lambda word: sum(map(str.isalpha, word)) < 3))
+    classes = several(TEXT.map("<{}>".format), unique_by=str.casefold)
     values = tuple(sorted({*words, "word"}))
     cells = np.c_[numbers.reshape(-1, 2), [values.index(word) for word in words]]
     data = Dataset(
@@ -199,10 +201,11 @@ def test_every_table_reads_back_the_same(tmp_path_factory, draws, suffix, count,
     assert not labelled or [again.classes[k] for k in again.y] == [classes[k] for k in data.y]
 
 
-def test_classes_in_two_letter_cases_are_one(opened):
+def test_values_in_two_letter_cases_are_one(opened):
     data = opened("proto,Label\nTCP,Benign\ntcp,DoS\ntcp,BENIGN\n")
-    assert data.columns == (Column("proto", ("TCP", "tcp")),)
-    assert data.spelled_as((Column("proto", ("udp", "tcp")),)).x.tolist() == [[0]] * 3
+    assert data.columns == (Column("proto", ("tcp",)),)
+    answers = opened("syn,Label\nNO,a\nno,b\n")
+    assert answers.spelled_as((Column("syn", ("yes", "no")),)).x.tolist() == [[0], [0]]
     assert data.classes == ("Benign", "DoS") and data.y.tolist() == [0, 1, 0]
     assert "'BENIGN'" in data.notes[0]
 

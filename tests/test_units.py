@@ -266,3 +266,20 @@ def test_u10_two_classes_with_one_name():
         assert run["clean_accuracy"] == 1
     with pytest.raises(InputError, match="all named 'crane'"):
         tfadv.evaluate(model, (x, np.array(names)[y]))
+
+
+def test_u4_swapped_classes_are_not_blamed_on_the_scale():
+    with pytest.raises(InputError, match="with --classes 1,0"):
+        robust(brightness(), (PIXELS / 255, 1 - BRIGHT), eps="8/255")
+
+
+def test_u4_a_model_that_is_as_accurate_on_255_times_its_input(shared):
+    digits = np.load(shared / "truth/mnist-200.npz")
+    data = np.uint8(np.rint(digits["x"][:40] / digits["x"].max() * 255)), digits["y"][:40]
+    model = shared / "truth/mnist-cnn-a-adv.keras"
+    run = tfadv.evaluate(model, data, attacks="noise", eps=1)
+    assert "Give --input-range 0 1" in run["warnings"][0]
+    told = Classifier(model, input_range=(0, 1))
+    assert not tfadv.evaluate(told, data, attacks="noise", eps=1)["warnings"]
+    with pytest.raises(InputError, match="Write 510/255 for 2 in 0–1"):
+        tfadv.evaluate(told, data, norm="l2", eps=2)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json as json_module
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +17,7 @@ from tfadv.evaluation.cluster import leave_gpu_memory
 from tfadv.evaluation.options import BoundsFlag, DataFlag, Options, ScriptFlag, ThreatFlag
 from tfadv.result import UNITS
 from tfadv.storage.folder import default_folder
+from tfadv.storage.ownership import stopped_run
 from tfadv.storage.schema import Norm
 from tfadv.utils import usercode
 
@@ -224,7 +226,12 @@ def _evaluate(
     from tfadv.cli import terminal  # Not needed for --help.
 
     with _folder(out, name) as place, terminal.progress_bar() as bar:
-        run = tfadv.evaluate(model, data, out=place, progress=bar, command=typed, **options)
+        try:
+            run = tfadv.evaluate(model, data, out=place, progress=bar, command=typed, **options)
+        except KeyboardInterrupt:
+            if stopped_run(place) is not None:
+                print(f"Stopped. Repeat the command to carry on in {place}.", file=sys.stderr)
+            raise
     if json:
         print(json_module.dumps({**run.results, "folder": str(run.folder)}))
     else:

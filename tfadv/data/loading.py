@@ -129,7 +129,7 @@ def _from_files(
         if formats <= set(_TABLES):
             notes: list[str] = []
             files = {str(p): _reader(_TABLES[_format(p)])(p, roles, encoding, notes) for p in paths}
-            return assemble(join(files, roles), roles, name, notes)
+            return assemble(join(files, roles, notes), roles, name, notes)
         if len(paths) > 1:
             raise InputError(f"Only tables and SigMF recordings may come in several files: {name}.")
         return _reader(_WHOLE_SETS[formats.pop()])(paths[0])

@@ -78,7 +78,7 @@ def _in_grey_levels(eps: Typed, data: Dataset, span: float | None) -> float:
         raise InputError(
             f"{eps.text} is {eps.grey_levels:g} grey levels, but the images of {data.source} are "
             "not known to lie in 0–1 or 0–255. Give the --mean and --std that they were "
-            "normalised with, or their --bounds."
+            "normalised with, or as --bounds the values of black and white."
         )
     if span is None and data.kind == "array" and pixel_range(data.sample()) == (0, 255):
         span = 255
@@ -196,6 +196,17 @@ def check_budget(eps: float, norm: Norm, span: float | None, *, grey_levels: boo
         raise InputError(
             f"A budget of {eps:.3g} is under one step of this integer data, so nothing could "
             f"change; did you mean {max(likely, 1):g}?"
+        )
+
+
+def check_not_in_model_units(budgets: Budgets) -> None:
+    """For 0–255 images and a model of a smaller range, whose usual L2 budgets are under 10."""
+    eps = float(np.max(budgets.levels[-1]))
+    if 0 < eps < 10 and "/" not in budgets.typed.get(eps, ""):
+        raise InputError(
+            f"The images are in 0–255 and the model's input is not, so an L2 budget of {eps:g} could "
+            f"mean either. Write {eps * 255:g}/255 for {eps:g} in 0–1, or {eps:g}/255 for {eps:g} "
+            "grey levels."
         )
 
 

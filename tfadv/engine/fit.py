@@ -5,6 +5,7 @@ The model would then be judged on input, or against labels, that it was never me
 
 import math
 import shlex
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,12 +20,18 @@ _IMAGENET = Pixels((0, 1), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _FEW = 32
 _MOST = 512
 _STANDARD_ERRORS = 3
+_HUGE_LEAD = 200  # In logits. Training stops pushing a lead up long before.
+
+
+class Finding(NamedTuple):
+    accuracy: float
+    message: str
 
 
 def check_fit(problem: Problem, by_name: bool) -> None:
     """With `by_name`, names have settled the order of the classes."""
     y = problem.data.y
-    if y is None:
+    if y is None or y.ndim > 1:
         return
     count = np.clip(2**36 // max(problem.model.batch_sizes.work, 1), _FEW, _MOST)
     index = _class_by_class(problem.index, y)[:count]
@@ -33,10 +40,42 @@ def check_fit(problem: Problem, by_name: bool) -> None:
     if np.mean(prediction == y[index[:first]]) > 0.95:
         return
     prediction = np.r_[prediction, _predicted(problem, problem.data.x[index[first:]])]
-    if problem.data.pixel_range and problem.classifier.pixels is None:
-        _check_scale(problem, index, y[index], prediction)
-    if not by_name:
-        _check_order(problem, y[index], prediction)
+    findings = [None if by_name else _better_order(problem, y[index], prediction)]
+    if _may_need_scaling(problem):
+        findings.append(_better_scale(problem, index, y[index], prediction))
+    if best := max(filter(None, findings), default=None):
+        raise InputError(best.message)
+
+
+def scale_doubts(problem: Problem) -> list[str]:
+    """A network of ReLUs may be as accurate on 255 times its input. Its scores then show it."""
+    data = problem.data
+    if not (_may_need_scaling(problem) and data.pixel_range == (0, 255)):
+        return []
+    model = problem.model
+    if model.is_random:
+        return []
+    features = problem.encoding.encode(data.x[problem.index[:_FEW]]).astype(np.float32)
+
+    def leads(x: np.ndarray) -> tuple[float, Labels]:
+        logits = model.numpy_logits(x, model.batch_sizes.for_samples(len(x)))
+        return float(np.median(np.diff(np.sort(logits)[:, -2:]))), logits.argmax(axis=1)
+
+    lead, classes = leads(features)
+    if not lead > _HUGE_LEAD:
+        return []
+    other_lead, other_classes = leads(features / 255)
+    if other_lead > _HUGE_LEAD / 4 or np.mean(classes == other_classes) < 0.8:
+        return []
+    return [
+        f"The model's top score leads by about {lead:,.0f} on these pixels in 0–255, and by "
+        f"{other_lead:.1f} on the same in 0–1, so it probably expects those. Give --input-range 0 "
+        "1, or --input-range 0 255 to keep them as they are."
+    ]
+
+
+def _may_need_scaling(problem: Problem) -> bool:
+    return bool(problem.data.pixel_range) and problem.classifier.pixels is None
 
 
 def _class_by_class(index: Index, y: Labels) -> Index:
@@ -61,7 +100,7 @@ def _is_far_better(gains: int, losses: int, free_choices: int = 0) -> bool:
     )
 
 
-def _check_scale(problem: Problem, index: Index, y: Labels, prediction: Labels) -> None:
+def _better_scale(problem: Problem, index: Index, y: Labels, prediction: Labels) -> Finding | None:
     data = problem.data
     assert data.pixel_range is not None
     white = data.pixel_range[1]
@@ -70,7 +109,7 @@ def _check_scale(problem: Problem, index: Index, y: Labels, prediction: Labels) 
     is_colour = axis is not None and shape[axis] == 3
     was_right = prediction == y
     if was_right.mean() > 0.9:
-        return
+        return None
 
     def right(pixels: Pixels, which: Index | slice) -> np.ndarray:
         gain, offset = pixels.mapping(white, shape)
@@ -85,16 +124,21 @@ def _check_scale(problem: Problem, index: Index, y: Labels, prediction: Labels) 
     outcomes = {p: right(p, slice(None)) for p in others if right(p, errors).mean() > 0.25}
     best = max(outcomes, key=lambda pixels: outcomes[pixels].sum(), default=None)
     if best is None or (now := outcomes[best]).mean() < was_right.mean() + 0.1:
-        return
-    if _is_far_better(int(np.sum(now & ~was_right)), int(np.sum(was_right & ~now))):
-        raise InputError(
-            f"The model is right on {was_right.mean():.1%} of {len(y)} images as they are, in "
-            f"0–{white}, but on {now.mean():.1%} with {best.options()}. Give that option, or "
-            f"--input-range 0 {white} to keep them as they are."
-        )
+        return None
+    beats_a_guess = now.mean() > np.bincount(y).max() / len(y) + 0.05
+    if not (
+        beats_a_guess and _is_far_better(int(np.sum(now > was_right)), int(np.sum(now < was_right)))
+    ):
+        return None
+    return Finding(
+        now.mean(),
+        f"The model is right on {was_right.mean():.1%} of {len(y)} images as they are, in "
+        f"0–{white}, but on {now.mean():.1%} with {best.options()}. Give that option, or "
+        f"--input-range 0 {white} to keep them as they are.",
+    )
 
 
-def _check_order(problem: Problem, y: Labels, prediction: Labels) -> None:
+def _better_order(problem: Problem, y: Labels, prediction: Labels) -> Finding | None:
     """Only classes that have samples trade places. The model may just miss any other."""
     present, truth = np.unique(y, return_inverse=True)
     answer = np.searchsorted(present, prediction).clip(max=len(present) - 1)
@@ -102,7 +146,7 @@ def _check_order(problem: Problem, y: Labels, prediction: Labels) -> None:
     table = np.zeros((len(present), len(present)))
     np.add.at(table, (truth[is_present], answer[is_present]), 1)
     if np.sum(table.max(axis=1) > table.diagonal()) < 2:
-        return
+        return None
     from scipy.optimize import linear_sum_assignment  # Slow to import.
 
     _, order = linear_sum_assignment(table + 0.5 * np.eye(len(table)), maximize=True)
@@ -112,15 +156,16 @@ def _check_order(problem: Problem, y: Labels, prediction: Labels) -> None:
     gains = int(np.sum(now & ~was_right))
     losses = int(np.sum(was_right & ~now))
     if not _is_far_better(gains, losses, moved.sum()) or now[moved[truth]].mean() < 0.6:
-        return
+        return None
     names = np.array(problem.data.classes or range(problem.model.class_count)).astype(str)
     if problem.classifier.classes and not "".join(names).isdigit():
         names = np.arange(len(names)).astype(str)  # The labels are numbers, so they go by those.
     better = names.copy()
     better[present[order]] = names[present]
     option = f"--classes {shlex.quote(','.join(better))}"
-    raise InputError(
+    return Finding(
+        now.mean(),
         f"The model is right on {was_right.mean():.1%} of {len(y)} samples with the classes in "
         f"their present order, but on {now.mean():.1%} with {option}. Give that option, or the "
-        "model's true order."
+        "model's true order.",
     )

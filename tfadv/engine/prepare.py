@@ -16,12 +16,13 @@ from tfadv.engine import limits
 from tfadv.engine.budgets import (
     Budgets,
     check_budget,
+    check_not_in_model_units,
     default_sweep,
     in_decibels,
     in_units,
     read_levels,
 )
-from tfadv.engine.fit import check_fit
+from tfadv.engine.fit import check_fit, scale_doubts
 from tfadv.engine.problem import Problem, check_finite
 from tfadv.errors import InputError, listed
 from tfadv.result import Index, Labels, Unit
@@ -90,6 +91,8 @@ def prepare(
         chosen = dataclasses.replace(chosen, typed=typed)
     if not chosen.in_decibels:
         _check_budgets(chosen, complete, unit, encoding, span)
+        if classifier.pixels and classifier.pixels.span < 255 == span and threat.norm == "l2":
+            check_not_in_model_units(chosen)
 
     coding = _coding(data, classifier, encoding)
     is_guessed = bool(coding.keys() & set(data.guessed))
@@ -109,6 +112,7 @@ def prepare(
     if attacks_now:
         limits.check_changeable(complete, data, index, encoding, chosen.levels[-1])
         check_fit(problem, by_name=_is_settled(given, classifier))
+        problem = dataclasses.replace(problem, warnings=(*problem.warnings, *scale_doubts(problem)))
     return problem
 
 
@@ -189,6 +193,16 @@ def _notes(data: Dataset, classifier: Classifier, threat: Threat, unit: Unit) ->
         )
     if classifier.pixels and not data.pixel_range:
         notes.append(f"The images are taken to be as {classifier.pixels.options()} makes them.")
+    elif data.kind == "image" and not (data.pixel_range or threat.bounds or classifier.bounds):
+        notes.append(
+            "The images lie neither in 0–1 nor in 0–255, so budgets are in their own units, and "
+            "nothing bounds them; see --mean, --std and --bounds."
+        )
+    if classifier.scaling and data.kind == "array" and len(data.x.shape) == 2:
+        notes.append(
+            "The rows are a plain array, so budgets are in their own units. With --kind table, "
+            "they are in the model's scaled units."
+        )
     if unit == "scale":
         notes.append(
             "The model does not scale the columns itself, so budgets are in this data's standard "

@@ -42,7 +42,7 @@ def _stored(path: Path, classifier: Classifier, options: Options) -> Mapping[str
         if not (spreads := folder.read_results(run).get("spreads")):
             raise InputError(f"The run in {run} saved no spreads; give its table as --scale.")
         return spreads
-    table = classifier.load(path, **options.reading)
+    table = classifier.load(path, label="", encoding=options.encoding)
     if table.column_names is None:
         raise InputError(f"Expected a run folder or a table as the scale, received {path}.")
     return dict(zip(table.column_names, standard_deviations(table), strict=True))

@@ -42,7 +42,7 @@ def budget(run: Run, eps: float) -> str:
     if norm == "l0":
         return f"{eps:g} changed value" + "s" * (eps != 1)
     size = f"an {NORMS[norm]} budget of {level(run, eps)}"
-    return size if unit == "data" and "=" not in size else f"{size} in {UNITS[unit]}"
+    return f"{size} in {UNITS[unit]}"
 
 
 def level(run: Run, eps: float) -> str:

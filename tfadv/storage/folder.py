@@ -45,7 +45,7 @@ def check_free(out: Path, overwrite: bool, content: Content = "study") -> None:
             path for path in out.iterdir() if not (path.name == UNFINISHED and path.is_dir())
         ]
     if foreign := [
-        p.relative_to(out) for p in inside if not (p in own or ownership.is_transient(p))
+        p.relative_to(out) for p in inside if not (p in own or ownership.leaves_it_empty(p))
     ]:
         raise InputError(
             f"{out} holds {listed(foreign, 3)}, which no earlier run wrote; choose a new folder."

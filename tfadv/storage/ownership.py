@@ -64,8 +64,11 @@ def own_unfinished(folder: Path) -> list[Path]:
     return [*partial, *shards, folder / UNFINISHED / IDENTITY]
 
 
-def is_transient(path: Path) -> bool:
-    return path.name == LOCK or path.name.startswith(SCRATCH)
+def leaves_it_empty(path: Path) -> bool:
+    """Whether a folder that holds this may still count as empty."""
+    return path.name in (LOCK, ".gitkeep", ".gitignore", ".DS_Store") or path.name.startswith(
+        SCRATCH
+    )
 
 
 def _json(path: Path) -> Json:

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def assemble(given: list[Field], roles: Roles, source: str, notes: list[str]) ->
         fields = [field for field in fields if field is not target]
         y, classes, keep = _labels(target, source, notes)
     aside = {f.name: f.text()[keep] for f in fields if f.is_text or roles.of(f.name) is Role.ASIDE}
-    fields = [field for field in fields if field.name not in aside]
+    fields = [_one_spelling(f, _as_value, notes) for f in fields if f.name not in aside]
     if not fields:
         raise InputError(f"{source} has no column of numbers or categories among {listed(header)}.")
     if unasked := [name for name in aside if not roles.is_dropped(name)]:
@@ -113,7 +113,7 @@ def _labels(
     """The labels, their names, and which rows have one."""
     if field.is_text:
         field = nominal(field.name, field.cells.tolist())
-    field = _one_spelling(field, notes)
+    field = _one_spelling(field, _as_class, notes)
     keep = ~np.isnan(field.cells)
     if not keep.any():
         return None, None, slice(None)
@@ -125,24 +125,30 @@ def _labels(
     return *read_labels(field.cells[keep], names, source), slice(None) if keep.all() else keep
 
 
-def _one_spelling(field: Field, notes: list[str]) -> Field:
-    """Join classes such as Benign and BENIGN, unless they are declared apart.
-
-    Single letters stay apart, as an alphabet's do.
-    """
+def _one_spelling(field: Field, key: Callable[[str], str], notes: list[str]) -> Field:
+    """Join the values of one `key`, unless they are declared apart."""
     values = field.column.values or ()
-    if not field.guessed or len(set(map(folded, values))) == len(values):
+    if not field.guessed or len(set(map(key, values))) == len(values):
         return field
     text = field.text().tolist()
     usual = dict[str, str]()
-    spelling = {
-        name: usual.setdefault(folded(name), name) if name[1:] else name
-        for name, _ in collections.Counter(text).most_common()
-    }
-    if joined := [name for name in spelling if spelling[name] != name]:
-        notes.append(f"Read as their commoner spellings in {field.name!r}: {listed(joined)}.")
-    kept = [name for name in values if name not in joined]
-    return nominal(field.name, [spelling[name] for name in text], kept)
+    names = [name for name, _ in collections.Counter(text).most_common()]
+    spelling = {name: name and usual.setdefault(key(name), name) for name in names}
+    joined = [name for name in spelling if spelling[name] != name]
+    notes.append(f"Read as their commoner spellings in {field.name!r}: {listed(joined)}.")
+    return nominal(field.name, [spelling[name] for name in text])
+
+
+def _as_class(name: str) -> str:
+    """Benign is BENIGN. Single letters stay apart, as an alphabet's do."""
+    return folded(name) if name[1:] else name
+
+
+def _as_value(name: str) -> str:
+    """TCP is tcp. But MB is not Mb, nor is MBps Mbps."""
+    is_word = sum(map(str.isalpha, name)) > 2
+    is_in_one_case = name in (name.lower(), name.upper(), name.title())
+    return folded(name) if is_word and is_in_one_case else name
 
 
 def _alike_values(fields: Sequence[Field]) -> list[str]:

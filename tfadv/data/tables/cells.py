@@ -18,7 +18,10 @@ from tfadv.errors import InputError
 from tfadv.result import Column, Index
 
 _MOST_CATEGORIES = 256
-_WITH_UNIT = re.compile(r"[-+]?[$€£][\d.,]+|[-+]?[\d.,]+(\s?[%$€£]|\s[A-Za-zµ/]{1,6})")
+# A number with a unit, or a negative one as accounts write it.
+_WITH_UNIT = re.compile(
+    r"[-+]?[$€£][\d.,]+|[-+]?[\d.,]+(\s?[%$€£]|\s[A-Za-zµ/]{1,6})|\([\d.,]+\)|[\d.,]+-"
+)
 _BYTE = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _ADDRESS = re.compile(rf"{_BYTE}(\.{_BYTE}){{3}}(:\d+)?")
 _CODE = r"^\s*(0\d+|\d{17,})\s*$"  # As a float64, it would lose a leading zero or its last digits.

@@ -84,7 +84,7 @@ def unique_names(names: Sequence[str]) -> list[str]:
     return unique
 
 
-def join(files: dict[str, list[Field]], roles: Roles) -> list[Field]:
+def join(files: dict[str, list[Field]], roles: Roles, notes: list[str]) -> list[Field]:
     """The rows of several files, with columns and nominal values matched by name.
 
     A column that only some of them have must be no feature. It is empty in the others' rows.
@@ -104,6 +104,10 @@ def join(files: dict[str, list[Field]], roles: Roles) -> list[Field]:
             raise InputError(
                 f"{source} lacks the columns {listed(absent)}, which another file has; see --drop."
             )
+
+    shared = [[name for name in own if all(name in each for each in named)] for own in named]
+    if any(names != shared[0] for names in shared):
+        notes.append(f"The files order their columns differently, and {next(iter(files))} decides.")
 
     def parts(name: str) -> list[Field]:
         pairs = zip(named, counts, strict=True)

@@ -71,6 +71,9 @@ def find_layout(path: Path, encoding: str, notes: list[str]) -> Layout:
             raise InputError(f"{path} has no rows.")
         above, sample = _below_title(sample)
         (end, first), *rest = sample
+        if first[0].strip() == "#" and separator == " ":  # As `numpy.savetxt` writes a header.
+            first = first[1:]
+        first[0] = first[0].removeprefix("# ")
         numeric = _numeric_columns([row for _, row in rest])
         has_header = _is_header(first, numeric, [row for _, row in rest])
         header = first if has_header else _stray_header(path, encoding, dialect, numeric, above)
