@@ -204,5 +204,5 @@ def test_scikit_learn_scalers(scaler):
 
 def test_other_transformers_are_refused():
     x = rows(30, (5,))
-    with pytest.raises(InputError, match="Standard, MinMax or Robust"):
+    with pytest.raises(InputError, match="usual scalers, imputers and encoders"):
         Classifier(lambda v: v, preprocess=preprocessing.PowerTransformer().fit(x)).logits(x)

@@ -231,10 +231,8 @@ def test_a_failed_download_or_a_wrong_file_is_an_error(tmp_path, monkeypatch):
         tfadv.Classifier(f"resnet18={tmp_path}/part.safetensors")
     # Once the hub's cache holds the file, nothing is asked of the hub.
     cache = tmp_path / "models--timm--resnet18.a1_in1k"
-    (cache / "snapshots/1").mkdir(parents=True)
-    (cache / "refs").mkdir()
-    (cache / "refs/main").write_text("1")
-    (tmp_path / "part.safetensors").rename(cache / "snapshots/1/model.safetensors")
+    (pinned := cache / "snapshots" / ARCHITECTURES["resnet18"].revision).mkdir(parents=True)
+    (tmp_path / "part.safetensors").rename(pinned / "model.safetensors")
     with pytest.raises(InputError, match=r"lacks conv1\.weight"):
         tfadv.Classifier("resnet18")
     with pytest.raises(InputError, match="among 'vgg19'"):

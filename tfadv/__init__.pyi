@@ -18,10 +18,12 @@ from .attacks.apgd import APGD as APGD
 from .attacks.apgd import CAPGD as CAPGD
 from .attacks.auto import Auto as Auto
 from .attacks.carlini_wagner import CarliniWagner as CarliniWagner
+from .attacks.cgba import CGBA as CGBA
 from .attacks.deepfool import DeepFool as DeepFool
 from .attacks.minimum_norm import DDN as DDN
 from .attacks.minimum_norm import FMN as FMN
 from .attacks.noise import Noise as Noise
+from .attacks.rays import RayS as RayS
 from .attacks.sigma_zero import SigmaZero as SigmaZero
 from .attacks.sign import BIM as BIM
 from .attacks.sign import FGSM as FGSM

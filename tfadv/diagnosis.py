@@ -86,9 +86,9 @@ def mismatch(result: Verdicts, class_count: int) -> str | None:
     """Call out a model that does no better on clean samples than a guess, with the likely cause."""
     y = result.y
     predicted = result.clean_prediction
-    majority = np.bincount(y).max() / len(y)
-    if len(y) < _ENOUGH_SAMPLES:
+    if len(y) < _ENOUGH_SAMPLES or y.ndim > 1:
         return None
+    majority = np.bincount(y).max() / len(y)
     preprocessing = "the data probably lacks the preprocessing that the model was trained with"
     if majority < 1 and not np.ptp(predicted):
         return f"The model predicts class {predicted[0]} for every sample; {preprocessing}."

@@ -18,6 +18,10 @@ class NoGradient(InputError):
     """No gradient reaches the model's input, so only attacks that need none can run."""
 
 
+class NotTraceable(InputError):
+    """A model gives TensorFlow no graph of scores. It may still run on NumPy arrays."""
+
+
 @contextlib.contextmanager
 def explained(what: str, advice: str = "", kind: type[InputError] = InputError) -> Iterator[None]:
     """Turn a failure of a library or of the user's code on the user's input into one line.

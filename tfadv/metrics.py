@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tfadv.result import Result, Verdicts, mean
+from tfadv.result import Result, Verdicts, as_numbers, mean
 
 _Z = 1.959963984540054
 
@@ -52,10 +52,19 @@ def by_group(result: Verdicts, groups: np.ndarray) -> dict[float, dict[str, floa
     }
 
 
+def by_label(result: Verdicts) -> dict[float, dict[str, float]]:
+    """`by_group` for the classes; with several labels, for the samples that have each."""
+    if result.y.ndim == 1:
+        return by_group(result, result.y)
+    groups = {k: by_group(result, has) for k, has in enumerate(result.y.T) if has.any()}
+    return {label: each[1] for label, each in groups.items()}
+
+
 def balanced_accuracy(
     y: NDArray[np.int64], hits: NDArray[np.bool_], weights: np.ndarray | None = None
 ) -> float:
     """The mean of each present class's share of hits."""
+    y = as_numbers(y)
     weights = np.ones(len(y)) if weights is None else weights
     totals = np.bincount(y, weights)
     return mean(np.bincount(y, weights * hits)[totals > 0] / totals[totals > 0])

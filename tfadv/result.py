@@ -35,11 +35,13 @@ class Sign(enum.IntFlag):
     MISLEADING = 16
     NAN = 32
     CLOSE_VOTE = 64
+    FEW_QUERIES = 128
 
 
 _REASONS = {
     Sign.CLOSE_VOTE: "the random model's draws are too evenly split",
     Sign.NAN: "the model returns NaN within the budget",
+    Sign.FEW_QUERIES: "with no gradient, the queries were too few to tell",
     Sign.ZERO_GRADIENT: "gradients are zero or absent",
     Sign.HIDDEN_INPUTS: "rounding or the like hides values from the gradient",
     Sign.MISLEADING: "gradients do not predict the model's scores",
@@ -61,7 +63,7 @@ class Verdicts:
     """The model's verdict on each sample's example.
 
     Attributes:
-        y: The true class.
+        y: The true class; for a model of several labels, a row of 0 and 1, as are its predictions.
         target: The class to reach, in a targeted run.
         clean_prediction: The model's class for the untouched sample.
         prediction: The model's class for the example.
@@ -115,6 +117,11 @@ class Verdicts:
         }
 
     @property
+    def queries(self) -> NDArray[np.int64]:
+        """`steps`, by the name that it has where a model gives no gradient."""
+        return self.steps
+
+    @property
     def nearest(self) -> NDArray[np.float64]:
         """Each sample's distance where the attack succeeded, and infinity elsewhere."""
         return np.where(self.success, self.distance, np.inf)
@@ -133,7 +140,7 @@ class Verdicts:
         """Why each sample has its `status`, in a few words."""
         by = "the attack" if self.found_by is None else self.found_by
         reasons = [
-            (self.success & (self.clean_prediction == self.prediction), "needs no change"),
+            (self.success & same(self.clean_prediction, self.prediction), "needs no change"),
             (self.success, np.char.add("example found by ", by)),
             *((self.masked & (self.signs & sign != 0), text) for sign, text in _REASONS.items()),
         ]
@@ -143,12 +150,12 @@ class Verdicts:
 
     @property
     def correct(self) -> Flags:
-        return self.clean_prediction == self.y
+        return same(self.clean_prediction, self.y)
 
     @property
     def robust(self) -> Flags:
         """Correct both before and after the attack."""
-        return self.correct & (self.prediction == self.y)
+        return self.correct & same(self.prediction, self.y)
 
     @property
     def attacked(self) -> Flags:
@@ -271,6 +278,21 @@ def worst_case(results: Sequence[Verdicts]) -> Verdicts:
         worst.keep_worst(np.arange(len(worst)), other)
         worst.masked = untested
     return worst
+
+
+def same(a: Labels, b: Labels) -> Flags:
+    """Whether each sample has the same class, or the same set of labels."""
+    return np.all(a == b, axis=tuple(range(1, a.ndim)))
+
+
+def has_no_class(prediction: Labels) -> Flags:
+    """Where the model returned NaN."""
+    return np.any(prediction < 0, axis=tuple(range(1, prediction.ndim)))
+
+
+def as_numbers(y: Labels) -> Labels:
+    """The classes, or a number for each distinct set of labels."""
+    return y if y.ndim == 1 else np.unique(y, axis=0, return_inverse=True)[1].ravel()
 
 
 def mean(values: np.ndarray, weights: np.ndarray | None = None) -> float:

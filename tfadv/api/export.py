@@ -1,6 +1,7 @@
 """Write a classifier or an attack as a SavedModel, which needs nothing but TensorFlow."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,11 +12,12 @@ from numpy.typing import DTypeLike
 from tfadv.attacks import Method, as_method
 from tfadv.classifier import metadata
 from tfadv.classifier.classifier import ModelLike, as_classifier
-from tfadv.classifier.files import OWN_SIGNATURE
+from tfadv.classifier.files.saved_model import OWN_SIGNATURE
 from tfadv.classifier.gradcam import grad_cam
 from tfadv.classifier.metadata import Metadata
+from tfadv.classifier.scaling import layers_of
 from tfadv.data.dataset import Shape
-from tfadv.encoding import ArrayEncoding
+from tfadv.encoding import ArrayEncoding, TableEncoding
 from tfadv.engine.function import AttackFunction, prepare_for_any_samples
 from tfadv.engine.problem import Problem
 from tfadv.errors import InputError, explained
@@ -71,6 +73,8 @@ def export(
     samples = tf.TensorSpec((None, *problem.data.x.shape[1:]), problem.data.x.dtype, "x")
     module = tf.Module()
     module.weights = list(problem.traced.variables)
+    layers = layers_of(classifier.model)
+    module.tables = [layer.lookup_table for layer in layers if hasattr(layer, "lookup_table")]
     if attack is None:
         signatures = _add_classifier(module, problem, samples)
     else:
@@ -80,13 +84,17 @@ def export(
         with explained("Cannot export the model"):
             tf.saved_model.save(module, str(scratch), signatures, options)
         if attack is None:
+            own = problem.encoding
             known = Metadata(
                 classes=classifier.classes,
-                encoding=classifier.encoding,
+                encoding=own
+                if isinstance(own, TableEncoding) and own.groups
+                else classifier.encoding,
                 split=classifier.split,
                 bounds=plain(classifier.bounds),
                 pixels=None if isinstance(classifier.model, tuple) else classifier.pixels,
                 saved_scaling=classifier.scaling,
+                multi_label=problem.model.multi_label or None,
             )
             metadata.write_beside(scratch, known)
     return problem.budgets.unit
@@ -103,7 +111,8 @@ def _add_attack(
         with tf.control_dependencies(_range_checks(problem, x) if made_up else []):
             return craft(tf.identity(x), y, seed)
 
-    specs = samples, tf.TensorSpec([None], tf.int64, "y"), tf.TensorSpec([], tf.int64, "seed")
+    labels = [None, *[model.class_count] * model.multi_label]
+    specs = samples, tf.TensorSpec(labels, tf.int64, "y"), tf.TensorSpec([], tf.int64, "seed")
     module.attack = _function(checked, *specs)
     named = _function(lambda x, y, seed: {"adversarial": module.attack(x, y, seed)}, *specs)
     return {"serving_default": named}
@@ -142,8 +151,10 @@ def _add_classifier(module: tf.Module, problem: Problem, samples: tf.TensorSpec)
 
     # tfadv brings the encoding back from the metadata, so it needs the model without it.
     inputs = encoding.layout(tf.constant(model.probe)).numpy()
-    pixel_range = problem.data.pixel_range  # For the members of an ensemble.
-    bare = problem.classifier.traced(ArrayEncoding(inputs.dtype, pixel_range=pixel_range), inputs)
+    laid_out = ArrayEncoding(inputs.dtype, pixel_range=problem.data.pixel_range)
+    if encoding.groups:
+        laid_out = dataclasses.replace(laid_out, cells=encoding.cells, groups=encoding.groups)
+    bare = problem.classifier.traced(laid_out, inputs, model.labelling)
     inner = _function(lambda x: bare.logits(x), tf.TensorSpec((None, *inputs.shape[1:]), name="x"))
     signatures = {"serving_default": _function(both, samples), OWN_SIGNATURE: inner}
     with contextlib.suppress(InputError):  # The model has no feature map.

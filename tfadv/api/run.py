@@ -80,6 +80,7 @@ def sweep(
 def _attack_all(runner: Runner, method: Method) -> list[Result]:
     problem = runner.problem
     method.check_threat(problem.threat.norm, problem.budgets.are_finite)
+    runner.check_access(method)
     shards = map(problem.shard, problem.shard_indices())
     by_shard = [list(at_budgets(runner, shard, method)) for shard in shards]
     results = [

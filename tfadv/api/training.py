@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from tfadv.attacks import PGD, Method, as_method
 from tfadv.classifier.classifier import Classifier, ModelLike
+from tfadv.classifier.files.keras_file import in_keras_3, is_keras
 from tfadv.classifier.stand_in import sample_shape
 from tfadv.classifier.traced import TracedModel
 from tfadv.data.dataset import Dataset, Shape
@@ -60,8 +61,14 @@ class AdversarialTraining(keras.Model):
     ):
         super().__init__()
         self.classifier = Classifier(model)
+        opened = self.classifier.model
+        is_keras_2 = is_keras(opened) and not isinstance(opened, keras.Layer)
+        if is_keras_2 and (path := Path(self.classifier.source or "")).is_file():
+            self.classifier.model = in_keras_3(opened, path)
         if not isinstance(self.classifier.model, keras.Layer):
-            raise InputError(f"Expected a Keras model to train, received {self.classifier.model}.")
+            raise InputError(
+                f"Expected a Keras 3 model to train, received {self.classifier.model}."
+            )
         self.model = self.classifier.model
         self.threat = checked_threat(threat)
         self.attack = as_method(attack)
@@ -85,17 +92,24 @@ class AdversarialTraining(keras.Model):
         if isinstance(x, Iterator):
             first = next(x)
             x = (batch for batch in itertools.chain([first], x))
-            self._prepare(_samples_of(first))
+            self._prepare(self._batch_of(first))
         elif isinstance(x, keras.utils.PyDataset):
-            self._prepare(_samples_of(x[0]))
+            self._prepare(self._batch_of(x[0]))
         elif isinstance(x, tf.data.Dataset):
-            self._prepare(_samples_of(next(iter(x))))
+            self._prepare(self._batch_of(next(iter(x))))
         else:
             data = self._prepare(self._labelled(x, y)).data
             x, y = _for_keras(data, y)
         if (validation := kwargs.get("validation_data")) is not None:
             kwargs["validation_data"] = self._like_training(validation)
         return super().fit(x, y, *args, **kwargs)
+
+    def _batch_of(self, batch: object) -> Dataset:
+        """A stream's first batch. Only whether its labels are sets matters, not what they are."""
+        x = _samples_of(batch)
+        y = np.asarray(keras.utils.unpack_x_y_sample_weight(batch)[1])
+        is_set = y.ndim == 2 and y.shape[1] > 1 and not np.allclose(y.sum(axis=1), 1, atol=1e-3)
+        return Dataset(x=x, y=(y > 0.5).astype(np.int64) if is_set else np.zeros(len(x), np.int64))
 
     def _labelled(self, x: object, y: ArrayLike | None) -> Dataset:
         """The data, with the labels that are given apart. Keras's soft labels are rounded."""
@@ -104,7 +118,8 @@ class AdversarialTraining(keras.Model):
             x = self.classifier.load(x)
         if y is not None and np.asarray(y).dtype.kind == "f":
             y = np.asarray(y)
-            y = y.argmax(axis=1) if y.size > len(y) else np.rint(y)
+            is_one_class = y.size > len(y) and np.allclose(y.sum(axis=1), 1, atol=1e-3)
+            y = y.argmax(axis=1) if is_one_class else np.rint(y)
         return self.classifier.load(x if y is None else (x, y))
 
     def _like_training(self, given: Any) -> object:
@@ -124,7 +139,7 @@ class AdversarialTraining(keras.Model):
         problem = self._prepared.problem
         features = problem.encoding.encode(tf.cast(x, problem.data.x.dtype))
         inputs = problem.encoding.layout(tf.cast(features, tf.float32))
-        return self.classifier.forward(inputs, training)
+        return self.classifier.forward(inputs, problem.encoding, training)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
@@ -133,6 +148,7 @@ class AdversarialTraining(keras.Model):
         x = tf.ensure_shape(tf.cast(x, like.dtype), (None, *like.shape[1:]))
         one_hot = len(y.shape) > 1 and y.shape[-1] != 1
         labels = tf.argmax(y, -1) if one_hot else tf.reshape(tf.cast(y, tf.float32) + 0.5, [-1])
+        labels = tf.cast(y, tf.float32) + 0.5 if craft.problem.model.multi_label else labels
         seed = tf.cast(self.optimizer.iterations, tf.int64) + (self.seed << 32)
         return super().train_step((tf.stop_gradient(craft(x, labels, seed)), y, weights))
 
@@ -144,6 +160,8 @@ class AdversarialTraining(keras.Model):
 
     def _needs_data(self, shape: Shape | None) -> bool:
         """Whether only the data can tell the samples' shape, their unit or the rules' columns."""
+        if (scaling := self.classifier.scaling) and scaling.by_column:
+            return True
         if (encoding := self.classifier.encoding) is not None:
             return not encoding.is_scaled
         if isinstance(eps := self.threat.eps, Typed) and eps.grey_levels and not self.threat.bounds:
@@ -160,7 +178,7 @@ class AdversarialTraining(keras.Model):
             traced.source,
             traced.forward,
             traced.probe,
-            self.classifier.threshold,
+            traced.labelling,
             live_weights=True,
         )
         few = problem.data.take(problem.index[:1])  # Its shape and type, without holding it all.

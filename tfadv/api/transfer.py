@@ -5,9 +5,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from tfadv.classifier.classifier import ModelLike
+from tfadv.classifier.classifier import ModelLike, as_classifier
+from tfadv.classifier.model import Labelling
 from tfadv.data.dataset import Dataset
-from tfadv.data.labels import positions
+from tfadv.data.labels import are_numbers, positions
 from tfadv.data.loading import load
 from tfadv.engine.prepare import prepare
 from tfadv.errors import InputError
@@ -41,14 +42,14 @@ def transfer(result: Result, model: ModelLike, data: object = None) -> Result:
         classes=result.classes or named.classes,
         columns=result.columns or named.columns,
     )
-    target = TransferTarget(model, samples)
+    target = TransferTarget(model, samples, multi_label=result.y.ndim > 1)
     return judged(result, target.predict(result.original), target.predict(result.adversarial))
 
 
 def judged(result: V, clean: Labels, prediction: Labels) -> V:
     """The same examples, under another model's classes for the samples and for the examples."""
     label = result.y if result.target is None else result.target
-    success = goal_for(result.target).reached(prediction, label)
+    success = goal_for(result.target, label.ndim > 1).reached(prediction, label)
     return dataclasses.replace(
         result, clean_prediction=clean, prediction=prediction, success=success
     )
@@ -57,24 +58,39 @@ def judged(result: V, clean: Labels, prediction: Labels) -> V:
 class TransferTarget:
     """A model that judges examples of `data`, in the data's class numbers."""
 
-    def __init__(self, model: ModelLike, data: Dataset, class_count: int | None = None):
-        self.problem = prepare(model, dataclasses.replace(data, y=None))
-        classifier = self.problem.classifier
-        count = self.problem.model.class_count
+    def __init__(
+        self,
+        model: ModelLike,
+        data: Dataset,
+        class_count: int | None = None,
+        multi_label: bool = False,
+    ):
+        classifier = as_classifier(model)
+        least = class_count or (0 if data.y is None or multi_label else int(data.y.max()) + 1)
+        names = classifier.classes or data.classes
+        count = len(names) if names else least
+        known = Labelling(classifier.threshold, multi_label, names, count, bool(classifier.classes))
+        unlabelled = dataclasses.replace(data, y=None, classes=None)
+        self.problem = prepare(classifier, unlabelled, labelling=known)
+        target = self.problem.model
         self.name = classifier.source or "the target model"
-        self.numbers = np.arange(count)
+        self.numbers = np.arange(target.class_count)
         if classifier.classes and data.classes:
             self.numbers = positions(classifier.classes, data.classes, self.name)
-        elif count != (class_count or count) or (data.y is not None and data.y.max() >= count):
+        elif classifier.classes and are_numbers(classifier.classes):
+            self.numbers = np.array(classifier.classes, np.int64)
+        elif not target.is_open_ended and (
+            target.class_count < least or class_count not in (None, target.class_count)
+        ):
             raise InputError(
-                f"{self.name} has {count} classes, which are not the source's; give both models "
-                "their class names."
+                f"{self.name} has {target.class_count} classes, which are not the source's; give "
+                "both models their class names."
             )
 
     def predict(self, x: np.ndarray) -> Labels:
         model = self.problem.model
-        features = self.problem.encoding.encode(x).astype(np.float32)
+        features = self.problem.encoding.encode(x)
         classes = model.labels(features, model.batch_sizes.for_samples(len(x)))
         if np.any(classes < 0):
             raise InputError(f"{self.name} returns NaN for some of the samples.")
-        return self.numbers[classes]
+        return classes[:, np.argsort(self.numbers)] if model.multi_label else self.numbers[classes]

@@ -8,9 +8,11 @@ from tfadv.attacks.apgd import APGD, CAPGD
 from tfadv.attacks.auto import Auto
 from tfadv.attacks.base import Attack, Feedback, Method, State, Task
 from tfadv.attacks.carlini_wagner import CarliniWagner
+from tfadv.attacks.cgba import CGBA
 from tfadv.attacks.deepfool import DeepFool
 from tfadv.attacks.minimum_norm import DDN, FMN
 from tfadv.attacks.noise import Noise
+from tfadv.attacks.rays import RayS
 from tfadv.attacks.sigma_zero import SigmaZero
 from tfadv.attacks.sign import BIM, FGSM, GCBIM, PGD, Recipe
 from tfadv.attacks.square import Square
@@ -36,7 +38,7 @@ __all__ = [
 _KINDS = (
     *(Noise, FGSM, BIM, PGD, GCBIM, DeepFool, CarliniWagner),
     *(MIFGSM, DIM, TIM, DITIM, PERTOM, SIA, BSR),
-    *(APGD, CAPGD, DDN, FMN, SigmaZero, Square, Auto),
+    *(APGD, CAPGD, DDN, FMN, SigmaZero, Square, RayS, CGBA, Auto),
 )
 ATTACKS: dict[str, type[Method]] = {kind.__name__.lower(): kind for kind in _KINDS}
 

@@ -31,7 +31,7 @@ class Auto(Method):
     """
 
     norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
-    needs: ClassVar[Access] = Access.SCORES
+    needs: ClassVar[Access] = Access.LABELS
     minimises: ClassVar[bool] = True
 
     steps: int = 100

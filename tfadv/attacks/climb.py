@@ -65,13 +65,14 @@ class Climb(Attack):
         region = task.region
         zero = tf.zeros_like(region.budget)
         classes = tf.range(task.model.class_count)
-        rival = (tf.cast(rival, tf.int32) + 0 * task.label)[:, None]
-        counts = (rival == ANY_RIVAL) | (classes == rival) | (classes == task.label[:, None])
+        rival = (tf.cast(rival, tf.int32) + 0 * task.restart)[:, None]
+        counts = (rival == ANY_RIVAL) | (classes == rival)
+        always = task.goal.always_counted(task.label, task.model.class_count)
         margins = task.goal.margins(tf.zeros(counts.shape), task.label)
         state = {
             "delta": delta,
             "velocity": task.zeros(),
-            "counts": counts | task.targeted,  # The classes in the objective.
+            "counts": counts | always,  # The classes in the objective.
             "steps": tf.cast(steps, tf.float32) + zero,
             "stride": tf.cast(stride, tf.float32) + zero,
             "softness": tf.cast(softness, tf.float32) + zero,
@@ -93,7 +94,10 @@ class Climb(Attack):
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         """The log-odds at first, and in the end all but the margin."""
         sharpness = 1 + 30 * state["progress"] ** 3
-        return task.loss(tf.where(state["counts"], sharpness[:, None] * logits, -1e30)) / sharpness
+        return (
+            task.goal.loss_among(sharpness[:, None] * logits, state["counts"], task.label)
+            / sharpness
+        )
 
     def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
         region = task.region

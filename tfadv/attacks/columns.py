@@ -40,7 +40,7 @@ class Columns(Attack):
     def resume(self, task: Task, delta: tf.Tensor) -> State:
         """Start from a perturbation that another search has found."""
         best = tf.fill(delta.shape[:1], -math.inf)
-        return {"delta": delta, "kept": delta, "best": best, "gained": tf.zeros_like(task.label)}
+        return {"delta": delta, "kept": delta, "best": best, "gained": tf.zeros_like(task.restart)}
 
     def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
         region = task.region

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.ops.batch import choose
-from tfadv.threat.goal import split
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,14 +44,14 @@ class DeepFool(Attack):
     def init(self, task: Task) -> State:
         if task.targeted:
             return {"delta": task.zeros()}
-        _, others = split(task.logits(task.region.origin), task.label)
-        count = min(self.candidates, others.shape[1]) - 1
+        others = task.goal.margins(task.logits(task.region.origin), task.label)
+        count = min(self.candidates - 1, others.shape[1] - (not task.model.multi_label))
         return {"delta": task.zeros(), "rivals": tf.math.top_k(others, count).indices}
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         if task.targeted:
             return task.margin(logits)[:, None]
-        leads = logits - split(logits, task.label)[0][:, None]
+        leads = tf.maximum(task.goal.margins(logits, task.label), -1e30)
         return tf.reduce_sum(tf.one_hot(state["rivals"], logits.shape[1]) * leads[:, None], axis=2)
 
     def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:

@@ -61,7 +61,7 @@ class DDN(_Radial):
     refine: bool = False
 
     def init(self, task: Task) -> State:
-        return {**super().init(task), "late": tf.zeros_like(task.label, tf.bool)}
+        return {**super().init(task), "late": tf.zeros_like(task.restart, tf.bool)}
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
         return tf.where(state["late"], task.margin(logits), task.loss(logits))

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from tfadv.utils.hardware import on_gpu
+from tfadv.utils.hardware import on_gpu, thread_count
 
 T = TypeVar("T")
 
@@ -76,3 +76,31 @@ class BatchSizes:
                 if batch_size == 1:
                     raise MemoryError("Out of memory, even with one sample at a time.") from error
                 self.most = batch_size // 2
+
+
+@dataclasses.dataclass
+class AnyBatchSize(BatchSizes):
+    """For a model outside TensorFlow, which pays for each call, and is not asked about idle slots.
+
+    Attributes:
+        shared: Whether threads may each call it. If not, one batch holds all their samples.
+    """
+
+    shared: bool = False
+
+    def for_samples(self, count: int) -> int:
+        count *= 1 if self.shared else thread_count()
+        return min(1 << (count - 1).bit_length(), self._largest)
+
+    def is_short(self, count: int) -> bool:
+        return True
+
+    def for_trials(self, batch_size: int) -> int:
+        return min(8 * batch_size, self._largest) if self.widest <= 256 else batch_size
+
+    def smaller(self, batch_size: int, steps: int) -> int:
+        return 0
+
+    @property
+    def _largest(self) -> int:
+        return int(min(max(2**19 // self.widest, 8), 1024))

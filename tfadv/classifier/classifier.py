@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,15 +13,24 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfadv.classifier import ensemble, metadata
-from tfadv.classifier.files import open_model
+from tfadv.classifier import ensemble
+from tfadv.classifier.columns import as_named_inputs
+from tfadv.classifier.files.keras_file import is_keras
 from tfadv.classifier.gradcam import grad_cam
 from tfadv.classifier.image_shapes import image_shape
-from tfadv.classifier.metadata import Metadata
-from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Pretrained
-from tfadv.classifier.scalers import Scaler, apply_scaler, check_scaler, is_scaler
-from tfadv.classifier.scaling import Scaling, own_scaling
+from tfadv.classifier.model import Labelling, Model
+from tfadv.classifier.opaque.base import Opaque
+from tfadv.classifier.opaque.function import NumpyFunction
+from tfadv.classifier.opaque.model import Gradient, OpaqueModel
+from tfadv.classifier.opening import Attributes, brought_by, combined
+from tfadv.classifier.pipelines import check_transformer, transformed
+from tfadv.classifier.pretrained.class_names import in_imagenet_order
+from tfadv.classifier.pretrained.imagenet import Pretrained
+from tfadv.classifier.scalers import Transformer, is_scaler, is_transformer
+from tfadv.classifier.scaling import Scaling, named_inputs, own_scaling
 from tfadv.classifier.split import Split
+from tfadv.classifier.surrogate import WithSurrogate
+from tfadv.classifier.tables import table_encoding, telling_rows
 from tfadv.classifier.traced import TracedModel
 from tfadv.data.dataset import Column, Dataset, Shape
 from tfadv.data.kinds import as_table
@@ -28,7 +38,7 @@ from tfadv.data.labels import check_range
 from tfadv.data.loading import load
 from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
 from tfadv.encoding.pixels import Pixels
-from tfadv.errors import InputError, explained
+from tfadv.errors import InputError, NotTraceable, explained
 from tfadv.graph import tuning
 from tfadv.ops.batch import Function, in_batches
 from tfadv.result import Labels
@@ -40,6 +50,8 @@ ModelLike: TypeAlias = (
     "Classifier | str | Path | Pretrained | Callable[..., Any] | Sequence[ModelLike]"
 )
 
+_SHARED = ("classes", "encoding", "pixels", "bounds", "split")  # With a surrogate.
+
 PROBE_SIZE = 8  # The samples that a model is traced and checked on.
 
 
@@ -47,14 +59,15 @@ class Classifier:
     """A model to attack. It always runs in inference mode, and is never changed.
 
     Args:
-        model: A `.keras` or `.h5` file, a SavedModel folder, `file.py:function`, a `keras.Model`
-            or any function of TensorFlow operations. It may end in softmax, sigmoid or logits.
-            Also a name that `tfadv.models.pretrained` knows, or a list of models, which is an
-            ensemble that averages their logits.
+        model: A `.keras`, `.h5`, `.tflite` or `.onnx` file, a SavedModel folder,
+            `file.py:function`, a Keras model, a fitted scikit-learn estimator or Pipeline, or any
+            function of TensorFlow operations or of NumPy arrays. It may give probabilities, logits
+            or labels. Also a name that `tfadv.models.pretrained` knows, or a list of models, which
+            is an ensemble that averages their logits.
         preprocess: From a float32 batch in the data's units to the model's input, or to a list
             or dict of inputs. It runs inside the gradient, so budgets are in the data's units.
-            A fitted scikit-learn Standard, MinMax or Robust scaler serves as well, and a table's
-            budgets are then in its scaled units.
+            A fitted scikit-learn scaler, ColumnTransformer or Pipeline serves as well, and a
+            table's budgets are then in its scaled units.
         input_range: The values of black and white that the model expects. Images in 0–1 or 0–255
             are brought to it, before any `preprocess`. Any others are taken to be there already.
         mean: What is then subtracted, for all channels or for each.
@@ -62,8 +75,14 @@ class Classifier:
             passes 1, and else 0–1.
         classes: The name of each output.
         output: The name or position of the class scores, if the model has several outputs.
-        threshold: For a model of one output, the value above which it means class 1. The
-            default is 0.5 for a probability and 0 for a raw score.
+        threshold: For a model of one output, the value above which it means class 1; for one of
+            several labels, that above which each holds. The default is 0.5 for a probability and
+            0 for a raw score.
+        multi_label: Whether a sample has a set of labels. By default the data's labels tell, and
+            without any, a head of several sigmoids.
+        gradient: For a NumPy function, `gradient(x, weights)` is that of `(weights * scores).sum()`
+            with respect to the batch `x`.
+        surrogate: A Keras twin of the model. Attacks follow its gradients, and the model judges.
         bounds: The range of the data, used by threats that give none.
         encoding: How a table's rows become the model's input. A file saved by
             `tfadv.models.save` brings its own.
@@ -76,7 +95,12 @@ class Classifier:
 
     model: Any
     source: str | None = None
-    preprocess: Function | Scaler | None = None
+    preprocess: Function | Transformer | None = None
+    inner_preprocess: tuple[Function | Transformer, ...] = ()  # What runs after that.
+    is_imagenet: bool = False
+    multi_label: bool | None = None
+    gradient: Gradient | None = None
+    surrogate: "Classifier | None" = None
     classes: tuple[str, ...] | None = None
     output: str | int | None = None
     threshold: float | None = None
@@ -92,13 +116,16 @@ class Classifier:
         self,
         model: ModelLike,
         *,
-        preprocess: Function | Scaler | None = None,
+        preprocess: Function | Transformer | None = None,
         input_range: tuple[float, float] | None = None,
         mean: ArrayLike | None = None,
         std: ArrayLike | None = None,
         classes: Sequence[str] | None = None,
         output: str | int | None = None,
         threshold: float | None = None,
+        multi_label: bool | None = None,
+        gradient: Gradient | None = None,
+        surrogate: "ModelLike | None" = None,
         bounds: GivenBounds | None = None,
         encoding: TableEncoding | None = None,
         bfloat16: bool = False,
@@ -110,6 +137,9 @@ class Classifier:
             "classes": None if classes is None else tuple(map(str, classes)),
             "output": output,
             "threshold": threshold,
+            "multi_label": multi_label,
+            "gradient": gradient,
+            "surrogate": surrogate,
             "bounds": read_bounds(bounds),
             "encoding": encoding,
             "bfloat16": bfloat16 or None,
@@ -119,7 +149,8 @@ class Classifier:
         for name, value in _opened(model, given | ({"pixels": pixels} if pixels else {})).items():
             setattr(self, name, value)
         self._arguments = model, given | (vars(pixels) if pixels else {})
-        self._traces: dict[tuple[Encoding, Shape], tuple[int, TracedModel]] = {}
+        self._traces: dict[Hashable, tuple[int, TracedModel]] = {}
+        self._twinned = functools.lru_cache(4)(WithSurrogate)
 
     def __reduce__(self) -> tuple[Callable[..., "Classifier"], tuple[ModelLike]]:
         """Another process opens a file again, since a model's own code may not pickle."""
@@ -129,10 +160,12 @@ class Classifier:
     def logits(self, x: object) -> Features:
         """True logits for each sample of `x`. One sigmoid output gives [0, z]."""
         model, features, _ = self._encoded(x)
-        return model.numpy_logits(features, model.batch_sizes.for_samples(len(features)))
+        return model.numpy_logits(
+            features.astype(np.float32), model.batch_sizes.for_samples(len(features))
+        )
 
     def predict(self, x: object) -> Labels:
-        """The class that the model itself gives each sample."""
+        """The model's own class for each sample; for several labels, a row of 0 and 1."""
         model, features, _ = self._encoded(x)
         return model.labels(features, model.batch_sizes.for_samples(len(features)))
 
@@ -147,7 +180,10 @@ class Classifier:
             layer: The Keras layer to read. The default is the last convolution's block.
         """
         model, features, encoding = self._encoded(x)
+        features = features.astype(np.float32)
         batch_size = model.batch_sizes.for_samples(len(features))
+        if model.multi_label and label is None:
+            raise InputError("The model has several labels, so give the one to explain.")
         label = model.labels(features, batch_size) if label is None else label
         labels = np.broadcast_to(label, len(features))
         check_range(labels, model.class_count, "labels")
@@ -159,13 +195,18 @@ class Classifier:
     @property
     def input_shape(self) -> Shape | None:
         """The shape of a sample, where the model states it and no function comes first."""
-        return None if callable(self.preprocess) else self._stated_shape
+        keeps_shape = all(map(is_scaler, self._preprocessing))
+        return self._stated_shape if keeps_shape else None
 
     @property
     def scaling(self) -> Scaling | None:
         """How the model scales a table's cells by itself, after any `encoding`."""
-        saved = self.saved_scaling if self.preprocess is None else None
-        return own_scaling(self.model, self.preprocess) or saved
+        if self._preprocessing:
+            return own_scaling(self.model, self._preprocessing[0])
+        own = (
+            self.model.scaling if isinstance(self.model, Opaque) else own_scaling(self.model, None)
+        )
+        return own or self.saved_scaling
 
     def load(
         self, source: object, *, image_size: tuple[int, int] | None = None, **options: Any
@@ -181,11 +222,19 @@ class Classifier:
             load, source, frame=frame, sample_shape=shape, columns=self._known_columns, **options
         )
         data = read(image_shape=image_shape(shape, image_size))
+        if self.is_imagenet:
+            return in_imagenet_order(data, self.classes)
         if self.encoding is not None:
             columns = self.encoding.columns
             return data.spelled_as(columns) if data.columns else as_table(data, columns)
         is_folder = data.files is not None and not isinstance(source, Dataset)
-        if is_folder and callable(self.preprocess) and not self._accepts(data.x.shape[1:]):
+        is_traced = not (isinstance(self.model, Opaque) or self.gradient)
+        if (
+            is_folder
+            and is_traced
+            and callable(self.preprocess)
+            and not self._accepts(data.x.shape[1:])
+        ):
             # The function leaves it to the reader to give the model's channels, or its size too.
             stated = image_shape(self._stated_shape, image_size)
             shapes = (*data.x.shape[1:3], stated[2]), stated
@@ -204,54 +253,129 @@ class Classifier:
             return dataclasses.replace(fitting, pixel_range=data.pixel_range, pixels=pixels)
         if self.encoding is not None:
             return self.encoding.matched(data)
-        scaling = self.scaling
-        names = scaling.names if scaling else None
-        if names and not data.has_numbered_columns:
-            encoding = TableEncoding.named(data, names, self.input_shape)
-        else:
-            encoding = TableEncoding.unscaled(data, self.input_shape)
-        is_by_cell = scaling and len(scaling.centres) == len(encoding.cells)
-        return encoding.filled_with(scaling.centres) if scaling and is_by_cell else encoding
+        return table_encoding(data, self.scaling, self.input_shape)
 
-    def traced(self, encoding: Encoding, features: np.ndarray) -> TracedModel:
-        """The model traced for such features. It is traced again once its weights have changed."""
-        key = encoding, features.shape[1:]
-        if key in self._traces:
-            checksum, model = self._traces[key]
-            if checksum == _checksum(model):
-                return model
-        probe = features[:PROBE_SIZE].astype(np.float32)
-        if is_scaler(self.preprocess):
-            check_scaler(self.preprocess, encoding.layout(tf.constant(probe)).numpy())
-        if isinstance(self.model, tuple):
-            forward = ensemble.averaged(self.model, self.classes, encoding, probe)
-        else:
-            forward = lambda x: self.forward(encoding.layout(x))  # noqa: E731
-        model = TracedModel(self.model, forward, probe, self.threshold)
-        if self.classes is not None and len(self.classes) != model.class_count:
-            raise InputError(
-                f"The model has {model.class_count} classes, but {len(self.classes)} are named."
+    def labelling_for(self, data: Dataset) -> Labelling:
+        multi_label = self.multi_label
+        if multi_label is None and data.y is not None:
+            multi_label = data.y.ndim > 1
+        elif multi_label is None and self.threshold is not None:
+            multi_label = True
+        names = self.classes or data.classes
+        count = len(names) if names else 0 if data.y is None else int(data.y.max()) + 1
+        return Labelling(self.threshold, multi_label, names, count, self.classes is not None)
+
+    def check_on(self, data: Dataset, encoding: Encoding) -> None:
+        """Hold a scikit-learn transformer against its own `transform`, on rows that tell."""
+        if is_transformer(self.preprocess) and data.columns is not None:
+            features = np.float32(encoding.encode(telling_rows(data)))
+            check_transformer(
+                self.preprocess, encoding.layout(tf.constant(features)).numpy(), encoding
             )
-        self._traces[key] = _checksum(model), model
-        return model
 
-    def forward(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """The model's own class scores, through the preprocessing."""
-        failure = f"The model cannot be traced on samples of shape {tuple(x.shape[1:])}"
-        if is_scaler(self.preprocess):
-            x = apply_scaler(self.preprocess, x)
-        elif callable(self.preprocess):
-            with explained(failure):
-                x = self.preprocess(x)
+    def searched(self, encoding: Encoding, features: np.ndarray, labelling: Labelling) -> Model:
+        """The model to attack: `traced`, with any surrogate."""
+        if self.surrogate is None:
+            return self.traced(encoding, features, labelling)
+        twin = self.surrogate.as_part_of(self, encoding, features)
+        if twin.is_opaque and self.surrogate.gradient is None:
+            raise InputError("Expected a surrogate with gradients, such as a Keras model.")
+        labelling = dataclasses.replace(labelling, count=twin.class_count, is_complete=True)
+        return self._twinned(self.traced(encoding, features, labelling), twin)
+
+    def as_part_of(
+        self, whole: "Classifier", encoding: Encoding, features: np.ndarray
+    ) -> TracedModel:
+        """This model over the features of another, and in the order of its classes."""
+        probe = features[:PROBE_SIZE].astype(np.float32)
+
+        def make() -> TracedModel:
+            forward = ensemble.averaged([self], whole.classes, encoding, probe)
+            return TracedModel(self.model, forward, probe, Labelling())
+
+        return self._kept((encoding, probe.shape[1:], whole.classes), make)
+
+    def traced(
+        self, encoding: Encoding, features: np.ndarray, labelling: Labelling | None = None
+    ) -> TracedModel:
+        """The model traced for such features. It is traced again once its weights have changed."""
+        labelling = labelling or Labelling(self.threshold, names=self.classes)
+        if is_keras(self.model):  # It tells its own classes, so one trace serves any labels.
+            labelling = Labelling(labelling.threshold, labelling.multi_label)
+        probe = features[:PROBE_SIZE].astype(np.float32)
+        make = functools.partial(self._trace, encoding, probe, labelling)
+        return self._kept((encoding, probe.shape[1:], labelling), make)
+
+    def forward(self, x: tf.Tensor, encoding: Encoding, training: bool = False) -> tf.Tensor:
+        """The model's own class scores, from the `encoding`'s layout through the preprocessing."""
+        shape = tuple(x.shape[1:])
+        x = self._preprocessed(x, encoding)
+        if (named := named_inputs(self.model)) and not tf.nest.is_nested(x):
+            tensors = as_named_inputs(x, encoding, list(named.values()))
+            takes_list = self._inputs and not isinstance(self.model.input, dict)
+            x = tensors if takes_list else dict(zip(named, tensors, strict=True))
         if len(self._inputs) > 1 and not tf.nest.is_nested(x):
             choices = {tensor.name: tuple(tensor.shape[1:]) for tensor in self._inputs}
             raise InputError(
                 f"The model has the inputs {choices}; give a `preprocess` that makes all of them."
             )
-        mode = {"training": training} if isinstance(self.model, keras.Layer) else {}
-        with explained(failure):
+        mode = {"training": training} if is_keras(self.model) else {}
+        with explained(
+            f"The model cannot be traced on samples of shape {shape}", kind=NotTraceable
+        ):
             outputs = self.model(x, **mode)
             return tf.convert_to_tensor(self._scores_among(outputs))
+
+    def _kept(self, key: Hashable, make: Callable[[], TracedModel]) -> TracedModel:
+        if key not in self._traces or self._traces[key][0] != _checksum(self._traces[key][1]):
+            model = make()
+            self._traces[key] = _checksum(model), model
+        return self._traces[key][1]
+
+    def _trace(self, encoding: Encoding, probe: Features, labelling: Labelling) -> TracedModel:
+        if is_transformer(self.preprocess):
+            check_transformer(
+                self.preprocess, encoding.layout(tf.constant(probe)).numpy(), encoding
+            )
+        model = None
+        if isinstance(self.model, tuple):
+            forward = ensemble.averaged(self.model, self.classes, encoding, probe)
+            model = TracedModel(self.model, forward, probe, labelling)
+        elif not (isinstance(self.model, Opaque) or self.gradient):
+            try:
+                forward = lambda x: self.forward(encoding.layout(x), encoding)  # noqa: E731
+                model = TracedModel(self.model, forward, probe, labelling)
+            except NotTraceable:
+                if self._inputs or is_keras(self.model):
+                    raise
+        if model is None:
+            opaque = self.model if isinstance(self.model, Opaque) else NumpyFunction(self.model)
+            preprocess = functools.partial(self._preprocessed, encoding=encoding)
+            steps = preprocess if self._preprocessing else None
+            model = OpaqueModel(
+                opaque, encoding, steps, probe, labelling, self.output, self.gradient
+            )
+        if self.classes is not None and len(self.classes) != model.class_count:
+            raise InputError(
+                f"The model has {model.class_count} classes, but {len(self.classes)} are named."
+            )
+        return model
+
+    def _preprocessed(self, x: tf.Tensor, encoding: Encoding) -> Any:
+        failure = f"The preprocessing cannot be traced on samples of shape {tuple(x.shape[1:])}"
+        for step in self._preprocessing:
+            if is_transformer(step):
+                x = transformed(step, x, encoding)
+                wanted = self._stated_shape if step is self._preprocessing[-1] else None
+                if wanted and math.prod(size or 0 for size in wanted) == math.prod(x.shape[1:]):
+                    x = tf.reshape(x, [-1, *wanted])
+            elif callable(step):
+                with explained(failure):
+                    x = step(x)
+            else:
+                raise InputError(f"Expected a function as preprocess, received {type(step)}.")
+            encoding = ArrayEncoding(np.dtype(np.float32))
+        return x
 
     def _scores_among(self, outputs: Any) -> tf.Tensor:
         if not tf.nest.is_nested(outputs):
@@ -270,16 +394,18 @@ class Classifier:
             )
         return named[self.output]
 
-    def _encoded(self, x: object) -> tuple[TracedModel, Features, Encoding]:
+    def _encoded(self, x: object) -> tuple[TracedModel, np.ndarray, Encoding]:
         data = self.load(x)
         encoding = self.encoding_for(data)
-        features = encoding.encode(data.x[:]).astype(np.float32)
-        return self.traced(encoding, features), features, encoding
+        features = encoding.encode(data.x[:])
+        return self.traced(encoding, features, self.labelling_for(data)), features, encoding
 
     def _accepts(self, shape: Shape) -> bool:
         """Whether the preprocessing and the model can be traced on such samples."""
         try:
-            tuning.trace(self.forward, (None, *shape))
+            tuning.trace(
+                lambda x: self.forward(x, ArrayEncoding(np.dtype(np.float32))), (None, *shape)
+            )
         except InputError:
             return False
         return True
@@ -288,12 +414,25 @@ class Classifier:
     def _known_columns(self) -> tuple[Column, ...]:
         if self.encoding is not None:
             return self.encoding.columns
-        return tuple(map(Column, self.scaling.names or ())) if self.scaling else ()
+        scaling = self.scaling
+        names = enumerate(scaling.names or ()) if scaling else ()
+        # Which values a column of text has does not matter to the reader.
+        return tuple(
+            Column(n.strip(), ("",) if scaling and i in scaling.text else None) for i, n in names
+        )
+
+    @property
+    def _preprocessing(self) -> list[Function | Transformer]:
+        return [step for step in (self.preprocess, *self.inner_preprocess) if step is not None]
 
     @property
     def _stated_shape(self) -> Shape | None:
+        if isinstance(self.model, Opaque):
+            return self.model.shape
         inputs = self._inputs
-        return None if len(inputs) != 1 or inputs[0].shape is None else tuple(inputs[0].shape[1:])
+        return (
+            None if len(inputs) != 1 or _is_unknown(inputs[0].shape) else tuple(inputs[0].shape[1:])
+        )
 
     @property
     def _inputs(self) -> list[tf.TensorSpec]:
@@ -304,52 +443,59 @@ def as_classifier(model: ModelLike) -> Classifier:
     """A Classifier for `model`. A Keras model keeps its own, so that later calls trace nothing."""
     if isinstance(model, Classifier):
         return model
-    return _remembered(model) if isinstance(model, keras.Model) else Classifier(model)
+    return _remembered(model) if is_keras(model) else Classifier(model)
 
 
 _remembered = functools.lru_cache(maxsize=2)(Classifier)
 
 
-def _opened(model: Any, given: dict[str, Any]) -> dict[str, Any]:
+def _opened(model: Any, given: Attributes) -> Attributes:
     """A classifier's attributes: what the model itself brings, and over that what is `given`."""
     if isinstance(model, Classifier):
-        return {name: value for name, value in vars(model).items() if name[0] != "_"} | given
-    if pretrained := model if isinstance(model, Pretrained) else Pretrained.read(model):
-        own = {"model": pretrained.load(), "source": str(pretrained)}
-        if "pixels" in given:
-            raise InputError(f"{pretrained} scales its own pixels; give it those in 0–1 or 0–255.")
-        if "preprocess" not in given:
-            own |= {"bounds": (0, 255), "pixels": Pixels((0, 255)), "usual_shape": (299, 299, 3)}
-        preprocess = ARCHITECTURES[pretrained.name].after(given.get("preprocess"))
-        return own | given | {"preprocess": preprocess}
-    if usercode.is_reference(model):
-        return _opened(usercode.call(model), given) | {"source": str(model)}
-    if isinstance(model, str | Path):
-        own = {"model": open_model(Path(model)), "source": str(model)}
-        return own | _from_metadata(metadata.read(Path(model))) | given
-    if isinstance(model, list | tuple) and model:
-        return _as_ensemble(tuple(map(as_classifier, model)), given)
-    if not callable(model):
-        raise InputError(f"Expected a model, a function or a path, received {type(model)}.")
-    return {"model": model} | given
+        own = {name: value for name, value in vars(model).items() if name[0] != "_"}
+    elif usercode.is_reference(model):
+        own = _opened(usercode.call(model), {}) | {"source": str(model)}
+    elif isinstance(model, list | tuple) and model:
+        own = _as_ensemble(tuple(map(as_classifier, model)), given)
+    else:
+        own = brought_by(model)
+    both = combined(own, given)
+    return _with_surrogate(both) if "surrogate" in given else both
 
 
-def _from_metadata(known: Metadata) -> dict[str, Any]:
-    classes = known.classes and tuple(map(str, known.classes))
-    return vars(known) | {"classes": classes, "bounds": read_bounds(known.bounds)}
+def _with_surrogate(own: Attributes) -> Attributes:
+    """A twin takes the model's input. So each gets what only the other knows about that."""
+    twin = as_classifier(own["surrogate"])
+    if getattr(own["model"], "scaling", None):  # It takes raw columns, whatever the twin does.
+        return own | {"surrogate": twin}
+    settings: Attributes = {
+        "preprocess": own.get("preprocess") if twin.preprocess is None else None
+    }
+    if twin.pixels is None and own.get("pixels"):
+        settings |= vars(own["pixels"])
+    twin = Classifier(twin, **settings)
+    known = {name: getattr(twin, name) for name in _SHARED if own.get(name) is None}
+    if own.get("preprocess") is None:
+        known["saved_scaling"] = own.get("saved_scaling") or own_scaling(twin.model, None)
+    return own | known | {"surrogate": twin}
 
 
-def _as_ensemble(members: tuple[Classifier, ...], given: dict[str, Any]) -> dict[str, Any]:
+def _is_unknown(shape: Any) -> bool:
+    return shape is None or getattr(shape, "rank", 0) is None
+
+
+def _as_ensemble(members: tuple[Classifier, ...], given: Attributes) -> Attributes:
     if given.keys() & {"preprocess", "pixels", "output", "threshold"}:
         raise InputError("Give the preprocessing, `output` and `threshold` to each member.")
-    own: dict[str, Any] = {
+    own: Attributes = {
         "model": members,
         "source": "+".join(member.source or "model" for member in members),
     }
-    own["saved_scaling"] = members[0].scaling
+    scaling = members[0].scaling
+    own["saved_scaling"] = None if scaling and scaling.by_column else scaling
     for name in ("bounds", "pixels", "encoding", "classes"):
         own[name] = next(filter(None, (getattr(member, name) for member in members)), None)
-    return own | given
+    return own
 
 
 def _checksum(model: TracedModel) -> int:

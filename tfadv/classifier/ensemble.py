@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+import numpy as np
 import tensorflow as tf
 
 from tfadv.classifier.scaling import Scaling
@@ -10,6 +11,7 @@ from tfadv.classifier.traced import TracedModel
 from tfadv.data.dataset import Dataset
 from tfadv.data.labels import positions
 from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
+from tfadv.encoding.table import MISSING
 from tfadv.errors import InputError
 from tfadv.ops.batch import Function
 from tfadv.utils.arrays import Features
@@ -26,7 +28,7 @@ class Member(Protocol):
 
     def encoding_for(self, data: Dataset) -> Encoding: ...
 
-    def traced(self, encoding: Encoding, features: Features) -> TracedModel: ...
+    def traced(self, encoding: Encoding, features: np.ndarray) -> TracedModel: ...
 
 
 def averaged(
@@ -47,14 +49,18 @@ def _logits(
     own = encoding
     if isinstance(encoding, ArrayEncoding):
         own = member.encoding_for(Dataset(x=probe, pixel_range=encoding.pixel_range))
-    elif member.encoding is not None or (member.scaling and member.scaling.names):
+    elif (
+        member.encoding is not None or (member.scaling and member.scaling.names) or encoding.groups
+    ):
         own = member.encoding_for(Dataset(x=probe, columns=columns))
 
     def features(x: tf.Tensor) -> tf.Tensor:
         """A table's models may each have a scaling of their own."""
-        if columns is None or own == encoding:
+        if not isinstance(own, TableEncoding) or own is encoding:
             return x
-        return tf.cast(own.scale(encoding.unscale(tf.cast(x, tf.float64))), tf.float32)
+        values = encoding.unscale(tf.cast(x, tf.float64))
+        values = tf.where(values == MISSING, own.values(np.full((1, x.shape[1]), np.nan)), values)
+        return tf.cast(own.scale(values), tf.float32)
 
     model = member.traced(own, features(tf.constant(probe)).numpy())
     if not (classes and member.classes) or member.classes == classes:

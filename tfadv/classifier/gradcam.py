@@ -8,7 +8,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfadv.classifier.files.keras_file import is_keras
 from tfadv.classifier.model import Model
+from tfadv.classifier.scaling import layers_of
 from tfadv.classifier.traced import TracedModel
 from tfadv.encoding import Encoding
 from tfadv.errors import MASKED, InputError, listed
@@ -31,12 +33,15 @@ def grad_cam(
     Where ReLU would give 0 the map is slightly negative, so that all points keep their rank. A
     map with nothing above 0 is shifted up to start at 0.
     """
-    if not isinstance(model, TracedModel):
+    if not isinstance(model, TracedModel) or model.is_opaque:
         raise InputError("Grad-CAM needs a TensorFlow model.")
     with tf.GradientTape() as tape:
         tape.watch(x)
         logits, maps, channels = _feature_maps(model, x, layer)
-    gradient = tape.gradient(logits, maps, tf.one_hot(label, model.class_count))
+    weights = tf.one_hot(label, model.class_count)
+    if model.width == 1:  # Class 0 has the logit 0, so its evidence is that against class 1.
+        weights = 2 * weights - 1
+    gradient = tape.gradient(logits, maps, weights)
     if gradient is None:
         raise InputError("Gradients are masked: none reaches the layer that Grad-CAM reads.")
     maps, gradient = (
@@ -85,7 +90,7 @@ def _from_layers(
     model: TracedModel, x: tf.Tensor, name: str | None
 ) -> tuple[tf.Tensor, tf.Tensor, int]:
     """The same from a Keras model's layers, for a named layer or a graph with control flow."""
-    if not isinstance(model.source, keras.Model):
+    if not (is_keras(model.source) and hasattr(model.source, "layers")):
         if with_gradient(model.logits)(x)[1] is None:
             raise InputError(MASKED)
         raise InputError("Grad-CAM needs a Keras model for a named layer or a recurrent network.")
@@ -111,7 +116,7 @@ def _from_layers(
 
 
 @contextlib.contextmanager
-def _recorded(model: keras.Model) -> Iterator[list[tuple[keras.Layer, tf.Tensor]]]:
+def _recorded(model: object) -> Iterator[list[tuple[keras.Layer, tf.Tensor]]]:
     """Record each layer's output while the block runs, those of nested models too."""
     calls: list[tuple[keras.Layer, tf.Tensor]] = []
 
@@ -127,7 +132,7 @@ def _recorded(model: keras.Model) -> Iterator[list[tuple[keras.Layer, tf.Tensor]
         own["call"] = recording
 
     with contextlib.ExitStack() as stack:
-        for layer in program.ordered(model, lambda layer: getattr(layer, "layers", ()))[:-1]:
+        for layer in layers_of(model)[:-1]:
             watch(layer, stack)
         yield calls
 

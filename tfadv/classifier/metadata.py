@@ -34,6 +34,7 @@ class Metadata:
     split: Split | None = None
     bounds: Any = None
     pixels: Pixels | None = None
+    multi_label: bool | None = None
     saved_scaling: Scaling | None = None
 
     def text(self) -> str:

@@ -6,6 +6,7 @@ import enum
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
+import numpy as np
 import tensorflow as tf
 
 from tfadv.classifier.batch_size import BatchSizes
@@ -22,6 +23,25 @@ class Access(enum.IntEnum):
     GRADIENTS = 2
 
 
+@dataclasses.dataclass(frozen=True)
+class Labelling:
+    """What the user and the data tell about a model's classes, before it is called.
+
+    Attributes:
+        threshold: For one output, or for each of several labels, the value above which it holds.
+        multi_label: Whether a sample has a set of labels. None leaves it to the model's head.
+        names: Those of the classes.
+        count: How many there are at least.
+        is_complete: Whether there are no others.
+    """
+
+    threshold: float | None = None
+    multi_label: bool | None = False
+    names: tuple[str, ...] | None = None
+    count: int = 0
+    is_complete: bool = False
+
+
 @dataclasses.dataclass(eq=False)
 class SearchModel:
     """One way to compute a batch's logits inside the engine's loop.
@@ -30,6 +50,8 @@ class SearchModel:
         logits: From a batch of features to their logits.
         batch_size: The samples in every batch.
         softened: The same from features and each sample's `Attack.softness`, if it can be had.
+        for_active: The same from those two and which samples are still searching, for a model
+            whose every query costs.
         rounds: Whether it is known to round values, which hides their gradients.
         xla: Whether to compile it with XLA, where XLA accepts it.
         fuse: Whether the work around it may be compiled with XLA where it is not.
@@ -44,6 +66,7 @@ class SearchModel:
     logits: Function
     batch_size: int
     softened: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
+    for_active: Callable[[tf.Tensor, tf.Tensor | None, tf.Tensor], tf.Tensor] | None = None
     rounds: bool = False
     xla: bool = False
     fuse: bool = True
@@ -59,18 +82,32 @@ class Model(Protocol):
 
     Attributes:
         class_count: How many classes it tells apart.
+        multi_label: Whether a sample has a set of labels, each with a logit that is 0 at its
+            threshold. A label is then a row of 0 and 1.
+        is_opaque: Whether it runs outside TensorFlow, so that a missing gradient is no fault.
+        is_open_ended: Whether its last class stands for all that are not known.
+        has_surrogate: Whether its gradients are another model's.
+        probe: A few samples' features.
         is_random: Whether it gives different outputs for the same sample.
         batch_sizes: How many samples to give it at once.
         lock: What to hold while it runs. For a thread-safe model, that does nothing.
     """
 
     class_count: int
+    multi_label: bool
+    is_opaque: bool
+    is_open_ended: bool
+    has_surrogate: bool
+    probe: Features
     is_random: bool
     batch_sizes: BatchSizes
     lock: contextlib.AbstractContextManager[object]
 
-    def labels(self, features: Features, batch_size: int) -> Labels:
+    def labels(self, features: np.ndarray, batch_size: int) -> Labels:
         """The untouched model's class for each sample, in float32; -1 where it returns NaN."""
+
+    def numpy_logits(self, features: Features, batch_size: int) -> Features:
+        """The untouched model's."""
 
     def access(self, batch_size: int) -> Access:
         """Whether it has scores, and gradients of them."""

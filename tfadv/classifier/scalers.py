@@ -1,50 +1,44 @@
-"""A fitted scikit-learn scaler as differentiable preprocessing. scikit-learn is not imported."""
+"""scikit-learn's fitted scalers in TensorFlow. scikit-learn is not imported."""
 
-import warnings
 from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
-from tfadv.errors import InputError, explained
+from tfadv.utils.arrays import Floats
+
+_SCALERS = {"StandardScaler", "MinMaxScaler", "RobustScaler", "MaxAbsScaler"}
 
 
-class Scaler(Protocol):
+class Transformer(Protocol):
     """A fitted scikit-learn transformer."""
 
     def transform(self, x: np.ndarray, /) -> np.ndarray: ...
 
 
-def is_scaler(preprocess: object) -> TypeGuard[Scaler]:
+def is_transformer(preprocess: object) -> TypeGuard[Transformer]:
     return hasattr(preprocess, "transform") and not callable(preprocess)
 
 
-def apply_scaler(scaler: Any, x: tf.Tensor) -> tf.Tensor:
-    """`scaler.transform` in float64, over the last axis or over whole samples."""
-    values = tf.reshape(tf.cast(x, tf.float64), [-1, scaler.n_features_in_])
+def is_scaler(step: object) -> bool:
+    return any(kind.__name__ in _SCALERS for kind in type(step).__mro__)
+
+
+def centre_and_spread(scaler: Any) -> tuple[Floats, Floats]:
+    """Each column's. That of a MinMaxScaler is its lowest value."""
+    ones = np.ones(scaler.n_features_in_)
+    scale = ones if scaler.scale_ is None else np.asarray(scaler.scale_, float)
     if hasattr(scaler, "min_"):
-        values = values * scaler.scale_ + scaler.min_
-        values = tf.clip_by_value(values, *scaler.feature_range) if scaler.clip else values
-    else:
-        values -= centre_of(scaler)
-        values /= 1.0 if scaler.scale_ is None else np.float64(scaler.scale_)
-    return tf.reshape(tf.cast(values, tf.float32), [-1, *x.shape[1:]])
-
-
-def centre_of(scaler: Any) -> NDArray[np.float64]:
-    """What a Standard or Robust scaler subtracts."""
+        return scaler.data_min_, 1 / scale
     centre = scaler.mean_ if getattr(scaler, "with_mean", False) else vars(scaler).get("center_")
-    return np.asarray(0.0 if centre is None else centre, float)
+    return ones * (0.0 if centre is None else centre), scale
 
 
-def check_scaler(scaler: Any, rows: NDArray[np.float32]) -> None:
-    """Refuse a scaler whose own `transform` gives other numbers than `apply_scaler`."""
-    what = f"Cannot use the {type(scaler).__name__} as preprocessing"
-    advice = "Pass a fitted Standard, MinMax or Robust scaler, or a function of TensorFlow ops."
-    with explained(what, advice), warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # About the names of a DataFrame's columns.
-        expected = scaler.transform(np.float64(rows).reshape(-1, scaler.n_features_in_))
-        ours = apply_scaler(scaler, rows).numpy().reshape(expected.shape)
-    if not np.allclose(ours, expected, rtol=1e-5, atol=1e-6):
-        raise InputError(f"{what}: its transform is not the usual one. {advice}")
+def scaled(scaler: Any, values: tf.Tensor) -> tf.Tensor:
+    """`scaler.transform`, of a float64 matrix."""
+    if hasattr(scaler, "min_"):
+        values = values * np.float64(scaler.scale_) + np.float64(scaler.min_)
+        return tf.clip_by_value(values, *scaler.feature_range) if scaler.clip else values
+    centre, spread = centre_and_spread(scaler)
+    values = (values - centre) / spread
+    return tf.clip_by_value(values, -1, 1) if getattr(scaler, "clip", False) else values

@@ -1,11 +1,10 @@
 """Made-up samples to trace a model on, where there is no data."""
 
-import keras
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tfadv.classifier.classifier import PROBE_SIZE, Classifier
-from tfadv.classifier.scaling import first_layer
+from tfadv.classifier.scaling import first_layer, kind_of
 from tfadv.data.dataset import Dataset, Shape
 from tfadv.errors import InputError
 from tfadv.threat.threat import Bounds
@@ -50,6 +49,6 @@ def _finite(bounds: Bounds) -> tuple[float, float]:
 def _rescales_bytes(classifier: Classifier) -> bool:
     """Whether the model starts by dividing by 255 or by 127.5, as Keras's image models do."""
     layer = first_layer(classifier.model) if classifier.preprocess is None else None
-    if not isinstance(layer, keras.layers.Rescaling):
+    if layer is None or kind_of(layer) != "Rescaling":
         return False
     return any(np.allclose(layer.scale, 1 / divisor) for divisor in (255, 127.5))

@@ -10,8 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfadv.classifier.batch_size import BatchSizes
-from tfadv.classifier.model import Access, SearchModel
-from tfadv.errors import InputError, explained
+from tfadv.classifier.failures import failures_of_the_model
+from tfadv.classifier.model import Access, Labelling, SearchModel
+from tfadv.errors import InputError, NotTraceable, explained
 from tfadv.graph import head, kernels, smoothing, threads, tuning, xla
 from tfadv.graph.fingerprint import graph_digest
 from tfadv.graph.freeze import CALLS, calls_others, freeze
@@ -34,16 +35,21 @@ class TracedModel:
         source: The user's own model, whose layers Grad-CAM may read.
         forward: From features to its outputs, through the preprocessing.
         probe: A few samples' features.
-        threshold: For a model of one output, the value above which it means class 1.
+        labelling: What is known of its classes.
         live_weights: Whether it is being trained, so that no copy of its weights may be kept.
     """
+
+    is_opaque = False
+    is_open_ended = False
+    has_surrogate = False
+    _SUM_ERROR = 1e-3
 
     def __init__(
         self,
         source: object,
         forward: Function,
         probe: Features,
-        threshold: float | None,
+        labelling: Labelling,
         live_weights: bool = False,
     ):
         self.source = source
@@ -63,10 +69,12 @@ class TracedModel:
         # A nested function may be marked for XLA, which compiles again for each batch size.
         self._nested = calls_others(self._outputs)
 
-        self._graph, self._before_head = self._cut_head()
+        self._graph, self._before_head, head_kind = self._cut_head()
+        self.labelling = labelling
+        self.multi_label = self._is_multi_label(labelling, head_kind)
         self._probabilities = self._before_head is None and self._gives_probabilities(outputs)
         self._squashed = self._before_head is not None or self._probabilities
-        self.threshold = self._checked_threshold(threshold)
+        self.threshold = self._checked_threshold(labelling.threshold)
         self.batch_sizes = self._measured()
 
         self._cached_copy = functools.cache(self._copy_or_reason)
@@ -74,12 +82,10 @@ class TracedModel:
         self._cached_tuned = functools.cache(self._tuned)
         self._cached_smoothed = functools.cache(self._smoothed)
 
-    def labels(self, features: Features, batch_size: int) -> Labels:
+    def labels(self, features: np.ndarray, batch_size: int) -> Labels:
         if batch_size * self.batch_sizes.widest <= 2**22:
             batch_size *= 4  # There are no activations to keep for a gradient.
-        outputs = self._run(self._outputs, batch_size, features).reshape(len(features), self.width)
-        classes = outputs.argmax(axis=1) if self.width > 1 else outputs[:, 0] > self.threshold
-        return np.where(np.isnan(outputs).any(axis=1), -1, classes)
+        return self._decided(self._run(self._outputs, batch_size, np.asarray(features, np.float32)))
 
     def access(self, batch_size: int) -> Access:
         has_gradients = self.tuned_copy(batch_size) is not None or self._has_gradients
@@ -104,18 +110,22 @@ class TracedModel:
         scores = (self._before_head or self.forward)(x)
         z = tf.cast(tf.reshape(scores, [-1, self.width]), tf.float32)
         if self._probabilities:
-            rest = tf.math.log(tf.maximum(1 - z, _TINY)) if self.width == 1 else 0.0
+            rest = tf.math.log(tf.maximum(1 - z, _TINY)) if self._has_threshold else 0.0
             z = tf.math.log(tf.maximum(z, _TINY)) - rest
         if self.width > 1:
-            return z
+            return z - self._threshold_logit if self.multi_label else z
         return tf.pad(z - self._threshold_logit, [[0, 0], [1, 0]])
 
     def labels_in_graph(self, x: tf.Tensor) -> tf.Tensor:
         """`labels`, inside a traced function."""
+        if self.multi_label:
+            return tf.cast(self.logits(x) > 0, tf.int32)
         return tf.argmax(self.logits(x), axis=1, output_type=tf.int32)
 
     def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
         """One output's logit is measured from its threshold, which a probability must not be."""
+        if self.multi_label:
+            return tf.sigmoid(logits + self._threshold_logit)
         return tf.nn.softmax(logits + ([0.0, self._threshold_logit] if self.width == 1 else 0.0))
 
     def numpy_logits(self, features: Features, batch_size: int) -> Features:
@@ -130,8 +140,30 @@ class TracedModel:
         copy = self._cached_copy(batch_size)
         return copy if isinstance(copy, TunedCopy) else None
 
+    @property
+    def _has_threshold(self) -> bool:
+        return self.width == 1 or self.multi_label
+
+    def _decided(self, outputs: np.ndarray) -> Labels:
+        outputs = outputs.reshape(len(outputs), self.width)
+        is_nan = np.isnan(outputs).any(axis=1)
+        if self.multi_label:
+            return np.where(is_nan[:, None], -1, outputs > self.threshold)
+        classes = outputs.argmax(axis=1) if self.width > 1 else outputs[:, 0] > self.threshold
+        return np.where(is_nan, -1, classes)
+
+    def _is_multi_label(self, labelling: Labelling, head_kind: str | None) -> bool:
+        wanted = labelling.multi_label
+        if wanted is None:
+            wanted = head_kind == "Sigmoid"
+        if wanted and head_kind not in (None, "Sigmoid"):
+            raise InputError("A sample may have several labels, but the model ends in a softmax.")
+        if wanted and self.is_random:
+            raise InputError("A model of several labels must give the same outputs each time.")
+        return wanted and self.width > 1
+
     def _run(self, function: Function, batch_size: int, features: Features) -> Features:
-        with self.lock:
+        with self.lock, failures_of_the_model():
             return self.batch_sizes.within_memory(
                 batch_size, lambda size: in_batches(function, size, features, pad=self._nested)
             )
@@ -215,22 +247,28 @@ class TracedModel:
         return traced.structured_outputs[1] is not None
 
     def _checked_outputs(self) -> np.ndarray:
-        with explained(f"The model fails on samples of shape {self.shape}"):
+        with (
+            explained(f"The model fails on samples of shape {self.shape}"),
+            failures_of_the_model(),
+        ):
             outputs = self._outputs(self.probe).numpy()
         if outputs.shape[:1] != self.probe.shape[:1] or np.squeeze(outputs[0]).ndim > 1:
             raise InputError(
                 f"Expected one score a class for each sample, received an output of shape "
                 f"{outputs.shape} for {len(self.probe)} samples."
             )
-        if outputs.dtype.kind in "iub":
-            raise InputError("The model returns labels, so gradients are masked; return scores.")
+        if outputs.dtype.kind != "f" and outputs.dtype.name != "bfloat16":
+            raise NotTraceable("The model returns labels, and no scores.")
         return outputs
 
     def _checked_threshold(self, threshold: float | None) -> float:
         if threshold is None:
             return 0.5 if self._squashed else 0.0
-        if self.width > 1:
-            raise InputError(f"A threshold needs a model of one output; this has {self.width}.")
+        if not self._has_threshold:
+            raise InputError(
+                f"A threshold needs a model of one output, or of several labels; this has "
+                f"{self.width} classes."
+            )
         if self._squashed and not 0 < threshold < 1:
             raise InputError(f"Expected a threshold between 0 and 1, received {threshold}.")
         return threshold
@@ -249,23 +287,27 @@ class TracedModel:
             recurrent=any(op.type in xla.LOOPS for op in operations),
         )
 
-    def _cut_head(self) -> tuple[tf.Graph, Function | None]:
-        """The model's graph, and the model up to its softmax or sigmoid if it ends in one."""
+    def _cut_head(self) -> tuple[tf.Graph, Function | None, str | None]:
+        """Its graph; and if it ends in a softmax or sigmoid, the model up to that, and which."""
         (output,) = self._outputs.outputs
         if head.cut(output, self.width) is not None:
-            return self._outputs.graph, lambda x: head.cut(self.forward(x), self.width)
+            kind = head.producer(output).type
+            return self._outputs.graph, lambda x: head.cut(self.forward(x), self.width), kind
         if head.producer(output).type not in CALLS:
-            return self._outputs.graph, None
+            return self._outputs.graph, None, None
         # The head is inside a nested function, as in a SavedModel.
         with explained("Cannot read the model's graph", "Pass a Keras model or return logits."):
             frozen = freeze(self._outputs)
         scores = head.cut(frozen.outputs[0], self.width)
-        return frozen.graph, None if scores is None else frozen.prune(frozen.inputs[0], scores)
+        if scores is None:
+            return frozen.graph, None, None
+        kind = head.producer(frozen.outputs[0]).type
+        return frozen.graph, frozen.prune(frozen.inputs[0], scores), kind
 
     def _gives_probabilities(self, outputs: Features) -> bool:
-        if self.width > 1:
+        if not self._has_threshold:
             totals = outputs.reshape(-1, self.width).sum(axis=1)
-            return bool(outputs.min() >= 0 and np.allclose(totals, 1, atol=1e-3))
+            return bool(outputs.min() >= 0 and np.allclose(totals, 1, atol=self._SUM_ERROR))
         # A raw score leaves [0, 1] on extreme input; a probability cannot.
         far = [self._outputs(self.probe * factor + factor) for factor in (-1e4, 1e4)]
         return not any(np.any(values < 0) or np.any(values > 1) for values in (outputs, *far))

@@ -36,13 +36,16 @@ class ModelOptions:
     """How to open MODEL.
 
     Attributes:
-        preprocess: A file.py:function from a batch of the data to the model's input.
+        preprocess: A file.py:function from a batch of the data to the model's input; or one of no
+            arguments that returns such a function, or a fitted scikit-learn transformer.
         input_range: The values of black and white that the model expects, such as 0 1.
         mean: What the model expects to be subtracted from those, for all channels or for each.
         std: What it expects that to be divided by.
         classes: The model's class names in order, with commas between them.
         output: The name or position of the class scores, if the model has several outputs.
-        threshold: For a model of one output, the value above which it means class 1.
+        threshold: For a model of one output, the value above which it means class 1; for one of
+            several labels, that above which each holds.
+        multi_label: Whether a sample has a set of labels. By default the data's labels tell.
     """
 
     preprocess: Annotated[str | None, ModelFlag] = None
@@ -54,18 +57,21 @@ class ModelOptions:
     classes: Annotated[str | None, ModelFlag] = None
     output: Annotated[str | None, ModelFlag] = None
     threshold: Annotated[float | None, ModelFlag] = None
+    multi_label: Annotated[bool | None, ModelFlag, Parameter(negative="--single-label")] = None
 
-    def open(self, model: str) -> "tfadv.Classifier":
+    def open(self, model: str, surrogate: str | None = None) -> "tfadv.Classifier":
         import_tensorflow_quietly()
         return tfadv.Classifier(
             model,
-            preprocess=usercode.find(self.preprocess) if self.preprocess else None,
+            preprocess=usercode.function_or_its_value(self.preprocess) if self.preprocess else None,
             input_range=self.input_range,
             mean=",".join(self.mean).replace(",", " ").split() or None,
             std=",".join(self.std).replace(",", " ").split() or None,
             classes=[name.strip() for name in self.classes.split(",")] if self.classes else None,
             output=int(self.output) if self.output and self.output.isdigit() else self.output,
             threshold=self.threshold,
+            multi_label=self.multi_label,
+            surrogate=surrogate,
         )
 
 
@@ -99,6 +105,7 @@ def evaluate(
     queries: Annotated[int | None, ThreatFlag] = None,
     transfer: Annotated[Sequence[str], ModelFlag] = (),
     ensemble: Annotated[Sequence[str], ModelFlag] = (),
+    surrogate: Annotated[str | None, ModelFlag] = None,
     bfloat16: Annotated[bool, ModelFlag] = False,
     model_options: Annotated[ModelOptions, Flags] = ModelOptions(),
     options: Annotated[Options, Flags] = Options(),  # noqa: B008
@@ -107,20 +114,21 @@ def evaluate(
     """Attack a model on a data set, and report its accuracy at each budget.
 
     Args:
-        model: A .keras or .h5 file, a SavedModel folder, file.py:function, or a pretrained
-            model such as resnet50.
+        model: A .keras, .h5, .tflite or .onnx file, a SavedModel folder, file.py:function, or a
+            pretrained model such as resnet50.
         data: An .npz, ARFF, CSV, Parquet, IDX, RadioML or SigMF file, a folder of images, or
             file.py:function. Tables and recordings may come in several files.
-        attack: auto, noise, fgsm, bim, pgd, apgd, capgd, gcbim, square, deepfool,
+        attack: auto, noise, fgsm, bim, pgd, apgd, capgd, gcbim, square, rays, cgba, deepfool,
             carliniwagner, ddn, fmn, sigmazero, mifgsm, dim, tim, ditim, pertom, sia or bsr; repeat
             it for several. The default is auto, and with --transfer mifgsm too.
         steps: The most steps for each iterative attack.
         restarts: Random starts for the attacks that have them.
         rivals: The fewest wrong classes that auto aims at for each sample.
-        queries: Auto's queries with no gradient, for a sample that is nearly broken or whose
-            gradients mislead.
+        queries: Each sample's for rays and cgba; and auto's with no gradient, where the model has
+            none, they mislead or the sample is nearly broken.
         transfer: Another model to score the examples on; repeat it for several.
         ensemble: Another model whose logits are averaged with MODEL's; repeat it for several.
+        surrogate: A Keras twin of MODEL. Attacks follow its gradients, and MODEL judges.
         bfloat16: Search in reduced precision. Verdicts are still taken in float32.
         json: Print results.json in place of the tables.
     """
@@ -128,7 +136,7 @@ def evaluate(
         raise InputError("Expected a data set after the model: tfadv evaluate MODEL DATA.")
     if options.workers or options.scheduler:
         leave_gpu_memory()
-    classifier = model_options.open(model)
+    classifier = model_options.open(model, surrogate)
     members = [classifier, *ensemble] if ensemble else classifier
     names = attack or tfadv.attacks.defaults(transfers=bool(transfer))
     settings = _given(steps=steps, restarts=restarts, rivals=rivals, queries=queries)

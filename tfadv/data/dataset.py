@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tfadv.data.labels import check_range, class_numbers, find, positions
+from tfadv.data.labels import are_numbers, check_range, class_numbers, find, positions
 from tfadv.errors import InputError
 from tfadv.result import Column, Index, Labels
 from tfadv.storage.schema import Kind
@@ -55,7 +55,7 @@ class Dataset:
 
     Attributes:
         x: The samples as the user stores them. A table is float64, with NaN for a missing cell.
-        y: An integer label a sample, or None where the data has no labels.
+        y: An integer label a sample, or a row of 0 and 1 for several; None if there are none.
         classes: The name of each label, where known.
         weights: How much each sample counts in a rate, where an ARFF file says so.
         unlabelled: How many rows the reader left out for having no class.
@@ -146,9 +146,12 @@ class Dataset:
         """
         if classes is None or self.y is None:
             return dataclasses.replace(self, classes=classes or self.classes)
+        if self.y.ndim > 1:
+            order = positions(classes, self.classes, "the model") if self.classes else slice(None)
+            return dataclasses.replace(self, y=self.y[:, order], classes=classes)
         if self.classes is None:
             numbers, codes = np.unique(self.y, return_inverse=True)
-            named = find(list(map(str, numbers)), classes) if "".join(classes).isdigit() else None
+            named = find(list(map(str, numbers)), classes) if are_numbers(classes) else None
             y = self.y if named is None or named.min() < 0 else named[codes]
             return dataclasses.replace(self, y=y, classes=classes)
         check_range(self.y, len(self.classes), f"labels of {self.source}")

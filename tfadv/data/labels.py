@@ -20,7 +20,8 @@ def read_labels(
 ) -> tuple[Labels, tuple[str, ...] | None]:
     """Integer labels from indices, floats, a column, one-hot rows or names; and the class names.
 
-    Names are numbered by `classes`, or in sorted order without it.
+    Names are numbered by `classes`, or in sorted order without it. Rows of 0 and 1 that are not
+    all one-hot are sets of labels, and stay as they are.
     """
     with explained(f"Cannot read the labels of {source}"):
         y = np.asarray(labels)
@@ -34,8 +35,10 @@ def read_labels(
         return positions(found.tolist(), names, source)[codes], names
     if y.ndim == 2 and y.dtype.kind in "fiub":
         if y.min(initial=0) < 0 or not np.allclose(y.sum(axis=1), 1, atol=1e-3):
+            if np.isin(y, (0, 1)).all():
+                return y.astype(np.int64), names
             raise InputError(
-                f"The labels of {source} have {y.shape[1]} columns but are not one-hot."
+                f"The labels of {source} have {y.shape[1]} columns but are not one-hot or sets."
             )
         y = y.argmax(axis=1)
     if y.ndim != 1 or y.dtype.kind not in "fiub":
@@ -137,3 +140,7 @@ def check_range(y: Labels, count: int, what: str) -> None:
         raise InputError(
             f"The {what} run from {low} to {high}, but the classes are 0 to {count - 1}." + hint
         )
+
+
+def are_numbers(names: Sequence[str]) -> bool:
+    return bool(names) and all(name.removeprefix("-").isdecimal() for name in names)

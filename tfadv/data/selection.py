@@ -11,7 +11,7 @@ from tfadv.data.dataset import Dataset
 from tfadv.data.labels import class_numbers
 from tfadv.data.text import open_text
 from tfadv.errors import InputError, explained
-from tfadv.result import Index
+from tfadv.result import Index, as_numbers
 
 
 def select(
@@ -37,7 +37,10 @@ def select(
     if classes:
         if data.y is None:
             raise InputError(f"{data.source} has no labels to choose classes by.")
-        chosen = chosen[np.isin(data.y[chosen], class_numbers(classes, data.classes))]
+        wanted = class_numbers(classes, data.classes)
+        y = data.y[chosen]
+        has = y[:, np.isin(range(y.shape[1]), wanted)].any(1) if y.ndim > 1 else np.isin(y, wanted)
+        chosen = chosen[has]
     if snr is not None:
         if data.snr is None:
             raise InputError(f"{data.source} has no SNRs to choose by.")
@@ -51,7 +54,7 @@ def select(
     rng = np.random.default_rng(seed)
     chosen = rng.permutation(chosen)
     if data.y is not None:
-        chosen = chosen[np.argsort(data.y[chosen], kind="stable")]
+        chosen = chosen[np.argsort(as_numbers(data.y[chosen]), kind="stable")]
     evenly = (np.arange(limit) + rng.random()) * len(chosen) / limit
     return np.sort(chosen[evenly.astype(int)])
 

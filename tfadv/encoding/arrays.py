@@ -33,6 +33,8 @@ class ArrayEncoding(Encoding):
     axes: tuple[int, ...] | None = None
     pixel_range: PixelRange | None = None
     pixels: Pixels | None = None
+    cells: tuple[tuple[str, str | None], ...] = ()
+    groups: tuple[int, ...] = ()
 
     @classmethod
     def fitting(cls, shape: tuple[int, ...], dtype: np.dtype, wanted: Shape | None) -> Self:

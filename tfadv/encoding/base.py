@@ -1,6 +1,7 @@
 """What the engine asks of an encoding."""
 
 import abc
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +14,21 @@ class Encoding(abc.ABC):
 
     *Values* are the samples' real numbers in float64. *Features* are values after a rising scaling
     of each: budgets apply to them. The *layout* arranges features as the model wants them.
+
+    Attributes:
+        cells: For a table, the model's inputs in order. (name, None) is a column's feature, and
+            (name, value) is 1 where a nominal column has that value.
+        groups: For a model that takes whole columns, how many one-hot cells each has; 0 for a
+            number.
     """
+
+    if TYPE_CHECKING:
+
+        @property
+        def cells(self) -> tuple[tuple[str, str | None], ...]: ...
+
+        @property
+        def groups(self) -> tuple[int, ...]: ...
 
     @abc.abstractmethod
     def values(self, samples: ArrayOrTensor) -> ArrayOrTensor:

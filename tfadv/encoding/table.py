@@ -19,6 +19,9 @@ from tfadv.utils.arrays import ArrayOrTensor, module_of
 
 Scaling = Literal["log", "standard", "minmax", "none"]
 
+# The fill for a model that deals with missing cells itself. The search could not carry NaN.
+MISSING = 1.375 * 2.0**-100
+
 
 @dataclasses.dataclass(frozen=True)
 class Feature:
@@ -41,14 +44,13 @@ class TableEncoding(Encoding):
 
     Attributes:
         features: One for each of the table's columns.
-        cells: The model's inputs in order. (name, None) is a column's feature, and (name, value)
-            is 1 where a nominal column has that value.
         shape: The model's shape for a row. Zeros pad the cells to it.
     """
 
     features: tuple[Feature, ...]
     cells: tuple[tuple[str, str | None], ...]
     shape: tuple[int, ...]
+    groups: tuple[int, ...] = ()
 
     @classmethod
     def fit(
@@ -127,17 +129,35 @@ class TableEncoding(Encoding):
         shape = tuple(size or len(cells) for size in wanted or (None,))
         return cls(cls.fit(data, scaling="none").features, tuple(cells), shape)
 
-    def by_column(self, by_cell: Sequence[float]) -> NDArray[np.float64]:
-        """A number for each column, from one for each cell. NaN where a column has no own cell."""
-        pairs = zip(self.cells, by_cell, strict=True)
+    def in_whole_columns(self, integer: Sequence[str]) -> "TableEncoding":
+        """The same inputs, with one-hot cells in place of each nominal column's index."""
+        values = {column.name: column.values for column in self.columns}
+        groups = [values[name] or () if value is None else () for name, value in self.cells]
+        pairs = zip(self.cells, groups, strict=True)
+        cells = tuple(c for (name, own), vs in pairs for c in [(name, v) for v in vs or [own]])
+        features = tuple(
+            dataclasses.replace(f, column=dataclasses.replace(f.column, integer=True))
+            if find([f.column.name], integer)[0] >= 0
+            else f
+            for f in self.features
+        )
+        return TableEncoding(features, cells, (len(cells),), tuple(map(len, groups)))
+
+    @property
+    def input_count(self) -> int:
+        return len(self.groups or self.cells)
+
+    def by_column(self, by_input: Sequence[float]) -> NDArray[np.float64]:
+        """A number for each column, from one for each input. NaN where a column is no input."""
+        pairs = zip(self.cells, np.repeat(by_input, np.maximum(self.groups or 1, 1)), strict=True)
         own = {name: number for (name, value), number in pairs if value is None}
         return np.array([own.get(column.name, np.nan) for column in self.columns])
 
-    def filled_with(self, by_cell: Sequence[float]) -> "TableEncoding":
+    def filled_with(self, by_input: Sequence[float]) -> "TableEncoding":
         """The same, with these numbers for missing cells."""
         features = (
             feature if np.isnan(fill) else dataclasses.replace(feature, fill=fill)
-            for feature, fill in zip(self.features, self.by_column(by_cell).tolist(), strict=True)
+            for feature, fill in zip(self.features, self.by_column(by_input).tolist(), strict=True)
         )
         return dataclasses.replace(self, features=tuple(features))
 
@@ -173,7 +193,7 @@ class TableEncoding(Encoding):
             column = dataclasses.replace(columns[i], integer=integer)
             features[i] = dataclasses.replace(feature, column=column)
         cells = tuple((names[place[name]], value) for name, value in self.cells)
-        return TableEncoding(tuple(features), cells, self.shape)
+        return dataclasses.replace(self, features=tuple(features), cells=cells)
 
     def unknown_values(self, data: Dataset) -> list[str]:
         """The nominal values in `data` that the model has never met, as "column=value"."""
@@ -221,14 +241,15 @@ class TableEncoding(Encoding):
         return module_of(values).sinh(_where(knee > 0, values)) * knee + _where(knee == 0, values)
 
     def layout(self, features: tf.Tensor) -> tf.Tensor:
+        dtype = features.dtype.as_numpy_dtype
         position = {feature.column.name: i for i, feature in enumerate(self.features)}
         sources = [position[name] for name, _ in self.cells]
         if sources != list(range(len(self.features))):
             # As a product, the selection has a gradient that XLA runs well.
-            features = features @ np.eye(len(self.features), dtype=np.float32)[:, sources]
+            features = features @ np.eye(len(self.features), dtype=dtype)[:, sources]
         if any(one_hot := [value is not None for _, value in self.cells]):
             codes = [_code(self.features[position[n]].column, value) for n, value in self.cells]
-            matches = tf.cast(features == np.array(codes, np.float32), tf.float32)
+            matches = tf.cast(features == np.array(codes, dtype), dtype)
             features = tf.where(one_hot, matches, features)
         if padding := math.prod(self.shape) - len(sources):
             features = tf.pad(features, [[0, 0], [0, padding]])
@@ -271,10 +292,15 @@ def _code(column: Column, value: str | None) -> float:
     if column.values is not None:
         (code,) = find([value or ""], column.values)
         return code if code >= 0 else math.nan
-    try:  # A CSV does not say that a column of 0 and 1 is nominal.
-        return float(value or "nan")
+    return as_number(value or "")  # A CSV does not say that a column of 0 and 1 is nominal.
+
+
+def as_number(value: str) -> float:
+    """The number that a nominal value spells; NaN if none."""
+    try:
+        return float(value)
     except ValueError:
-        return {"false": 0.0, "true": 1.0}.get(folded(value or ""), math.nan)
+        return {"false": 0.0, "true": 1.0}.get(folded(value), math.nan)
 
 
 def _is_a_code(name: str, value: str, cells: Sequence[tuple[str, str | None]]) -> bool:

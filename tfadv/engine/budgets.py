@@ -204,9 +204,9 @@ def check_not_in_model_units(budgets: Budgets) -> None:
     eps = float(np.max(budgets.levels[-1]))
     if 0 < eps < 10 and "/" not in budgets.typed.get(eps, ""):
         raise InputError(
-            f"The images are in 0–255 and the model's input is not, so an L2 budget of {eps:g} could "
-            f"mean either. Write {eps * 255:g}/255 for {eps:g} in 0–1, or {eps:g}/255 for {eps:g} "
-            "grey levels."
+            f"The images are in 0–255 and the model's input is not, so an L2 budget of {eps:g} "
+            f"could mean either. Write {eps * 255:g}/255 for {eps:g} in 0–1, or {eps:g}/255 for "
+            f"{eps:g} grey levels."
         )
 
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfadv import metrics
+from tfadv.data.labels import are_numbers
 from tfadv.encoding.pixels import Pixels, channel_axis
 from tfadv.engine.problem import Problem
 from tfadv.errors import InputError
@@ -47,13 +49,30 @@ def check_fit(problem: Problem, by_name: bool) -> None:
         raise InputError(best.message)
 
 
+def check_surrogate(problem: Problem) -> None:
+    """With the gradients of a model that is no twin, the model would look robust."""
+    model = problem.model
+    if not model.has_surrogate:
+        return
+    x = problem.data.x[problem.index[:: math.ceil(len(problem.index) / (4 * _FEW))]]
+    features = problem.encoding.encode(x).astype(np.float32)
+    twin = model.numpy_logits(features, model.batch_sizes.for_samples(len(x))).argmax(axis=1)
+    agrees = twin == _predicted(problem, x)
+    if metrics.interval(agrees)[1] < 0.8:
+        raise InputError(
+            f"The surrogate gives the model's class on only {agrees.mean():.0%} of {len(x)} "
+            "samples, so it is no twin. Check that the two take the same input, and order their "
+            "classes alike."
+        )
+
+
 def scale_doubts(problem: Problem) -> list[str]:
     """A network of ReLUs may be as accurate on 255 times its input. Its scores then show it."""
     data = problem.data
     if not (_may_need_scaling(problem) and data.pixel_range == (0, 255)):
         return []
     model = problem.model
-    if model.is_random:
+    if model.is_random or model.multi_label:
         return []
     features = problem.encoding.encode(data.x[problem.index[:_FEW]]).astype(np.float32)
 
@@ -89,7 +108,7 @@ def _class_by_class(index: Index, y: Labels) -> Index:
 def _predicted(problem: Problem, x: np.ndarray) -> Labels:
     if not len(x):
         return np.zeros(0, np.int64)
-    features = problem.encoding.encode(x).astype(np.float32)
+    features = problem.encoding.encode(x)
     return problem.model.labels(features, problem.model.batch_sizes.for_samples(len(x)))
 
 
@@ -158,7 +177,7 @@ def _better_order(problem: Problem, y: Labels, prediction: Labels) -> Finding | 
     if not _is_far_better(gains, losses, moved.sum()) or now[moved[truth]].mean() < 0.6:
         return None
     names = np.array(problem.data.classes or range(problem.model.class_count)).astype(str)
-    if problem.classifier.classes and not "".join(names).isdigit():
+    if problem.classifier.classes and not are_numbers(names.tolist()):
         names = np.arange(len(names)).astype(str)  # The labels are numbers, so they go by those.
     better = names.copy()
     better[present[order]] = names[present]

@@ -5,8 +5,8 @@ import numpy as np
 from tfadv.classifier.model import Model
 from tfadv.engine.problem import Problem
 from tfadv.engine.shard import Shard
-from tfadv.result import Flags, Index, Labels, Result, Sign
-from tfadv.threat.constraints import Constraints
+from tfadv.result import Flags, Index, Labels, Result, Sign, has_no_class
+from tfadv.threat.constraints import ORDERS, Constraints
 from tfadv.utils.arrays import Features
 
 _FIRST_DRAWS = 16
@@ -14,7 +14,7 @@ _MOST_DRAWS = 1024
 _STANDARD_ERRORS = 3.3  # An even contest shows such a lead about once in a thousand counts.
 
 
-def verdicts(model: Model, features: Features, batch_size: int) -> tuple[Labels, Flags]:
+def verdicts(model: Model, features: np.ndarray, batch_size: int) -> tuple[Labels, Flags]:
     """Each sample's class, or -1 for NaN; and whether that is beyond doubt.
 
     A random model votes over fresh draws, until one class clearly leads.
@@ -63,9 +63,9 @@ class Judge:
         result = self.result
         examples = self.constraints.examples(index, deltas)
         features = problem.encoding.encode(examples)
-        prediction, is_clear = verdicts(problem.model, features.astype(np.float32), self.batch_size)
+        prediction, is_clear = verdicts(problem.model, features, self.batch_size)
         distance = self.constraints.distance(index, features)
-        is_nan = prediction < 0  # That is no verdict, so the sample stays as it was.
+        is_nan = has_no_class(prediction)  # That is no verdict, so the sample stays as it was.
         result.signs[index[is_nan]] |= Sign.NAN.value
         result.signs[index[~is_clear]] |= Sign.CLOSE_VOTE.value
         valid = ~is_nan & is_clear & self.constraints.valid(index, examples, distance)
@@ -76,3 +76,17 @@ class Judge:
         result.success[index[keep]] = success[keep]
         result.distance[index[keep]] = distance[keep]
         return success
+
+    def a_little_farther(self, index: Index, deltas: Features) -> None:
+        """For examples so near the boundary that saving them, or another batch, may undo them."""
+        for factor in (1.0005, 1.02):
+            failed = ~self.result.success[index]
+            index = index[failed]
+            deltas = deltas[failed]
+            if len(index):
+                region = self.constraints.arrays
+                sizes = np.linalg.norm(
+                    deltas.reshape(len(index), -1), ORDERS[self.constraints.norm], axis=1
+                )
+                fits = factor * sizes <= region.eps[index]
+                self(index[fits], factor * deltas[fits])

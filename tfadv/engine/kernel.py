@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Feedback, State, Task
+from tfadv.attacks.label_only import LabelOnly
 from tfadv.classifier.model import SearchModel
 from tfadv.engine.gradients import gradients, usable
 from tfadv.engine.problem import Problem
@@ -21,7 +22,7 @@ F = TypeVar("F", bound=Callable[..., object])
 
 Settings = dict[str, ArrayOrTensor]  # The values of an attack's dynamic fields.
 
-_WORTH_FUSING = 2**17  # Values in a batch.
+_WORTH_FUSING = 2**17  # Values in a batch; fewer for a search of thousands of steps.
 
 
 class Batch(NamedTuple):
@@ -132,7 +133,7 @@ class Kernel:
             if attack.distorts:
                 view = self._fused(lambda x, step: attack.view(x, step, task), task)
                 point = view(point, old.step)
-            logits = self._logits(point, attack.softness(old.state))
+            logits = self._logits(point, ~old.done, attack.softness(old.state))
             objective = attack.objective(logits, old.state, task)
         gradient = None if objective is None else gradients(tape, objective, delta)
 
@@ -161,7 +162,7 @@ class Kernel:
         new = self._fused(settle, task)(old, delta, logits, objective, gradient)
         if attack.looks_ahead or (attack.distorts and task.early_stop):
             delta = self._fused(region.repair, task)(new.state["delta"])
-            logits = self._logits(region.point(delta))
+            logits = self._logits(region.point(delta), ~old.done)
             new, fooled, _ = self._record(attack, task, new, delta, logits)
             new = _unless_done(old, new._replace(done=new.done | fooled))
         return new
@@ -195,8 +196,12 @@ class Kernel:
         )
         return new, fooled, noise
 
-    def _logits(self, point: tf.Tensor, softness: tf.Tensor | None = None) -> tf.Tensor:
-        if softness is None or self.search.softened is None:
+    def _logits(
+        self, point: tf.Tensor, active: tf.Tensor, softness: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        if self.search.for_active is not None:
+            logits = self.search.for_active(point, softness, active)
+        elif softness is None or self.search.softened is None:
             logits = self.search.logits(point)
         else:
             logits = self.search.softened(point, softness)
@@ -204,7 +209,8 @@ class Kernel:
 
     def _fused(self, function: F, task: Task) -> F:
         """Work on large batches is compiled even where the model is not, as it is elementwise."""
-        is_large = task.region.origin.shape.num_elements() >= _WORTH_FUSING
+        values = task.region.origin.shape.num_elements()
+        is_large = values * (32 if isinstance(self.attack, LabelOnly) else 1) >= _WORTH_FUSING
         if self.search.xla or not (is_large and self.search.fuse):
             return function
         return tf.function(function, jit_compile=True, autograph=False)
@@ -232,7 +238,7 @@ def dynamic_settings(attack: Attack) -> Settings:
         return {}  # With a constructor of its own, it cannot be made again from its fields.
     fields = {field.name for field in dataclasses.fields(attack) if field.init}
     return {
-        name: np.asarray(value, np.int32 if name == "steps" else np.float32)
+        name: np.asarray(value, np.int32 if name in ("steps", "queries") else np.float32)
         for name, value in vars(attack).items()
         if name in fields and name in attack.dynamic and value is not None
     }

@@ -127,9 +127,24 @@ def _table_unit(
     if encoding.is_scaled:
         return None, "model"
     scaling = classifier.scaling
-    if scaling and len(scaling.spreads) == len(encoding.cells):
-        return np.nan_to_num(encoding.by_column(scaling.spreads)), "model"
-    return standard_deviations(data), "scale"
+    if not (scaling and len(scaling.spreads) == encoding.input_count):
+        return standard_deviations(data), "scale"
+    spreads = encoding.by_column(scaling.spreads)
+    unit: Unit = "model" if np.any(spreads > 0) else "scale"
+    if np.isnan(spreads).any():
+        spreads = np.where(np.isnan(spreads), standard_deviations(data), spreads)
+    return spreads, unit
+
+
+def unscaled_columns(classifier: Classifier, encoding: Encoding) -> list[str]:
+    """The columns of numbers that a model takes as they are, although it scales others."""
+    scaling = classifier.scaling
+    if not (isinstance(encoding, TableEncoding) and scaling) or encoding.is_scaled:
+        return []
+    pairs = zip(
+        encoding.columns, encoding.by_column(np.isnan(scaling.spreads).tolist()), strict=True
+    )
+    return [column.name for column, is_bare in pairs if is_bare == 1 and column.values is None]
 
 
 def _normalised(pixels: Pixels, data: Dataset, check: bool) -> tuple[Bounds, Floats | None]:

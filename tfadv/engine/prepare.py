@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from tfadv import diagnosis
 from tfadv.classifier.classifier import PROBE_SIZE, Classifier, ModelLike, as_classifier
+from tfadv.classifier.model import Access, Labelling, Model
 from tfadv.data.dataset import Dataset
 from tfadv.data.labels import check_range, class_numbers, positions, read_labels
 from tfadv.encoding import Encoding, TableEncoding
@@ -22,7 +23,7 @@ from tfadv.engine.budgets import (
     in_units,
     read_levels,
 )
-from tfadv.engine.fit import check_fit, scale_doubts
+from tfadv.engine.fit import check_fit, check_surrogate, scale_doubts
 from tfadv.engine.problem import Problem, check_finite
 from tfadv.errors import InputError, listed
 from tfadv.result import Index, Labels, Unit
@@ -43,6 +44,7 @@ def prepare(
     index: Index | None = None,
     per_sample: bool = True,
     any_order: bool = False,
+    labelling: Labelling | None = None,
 ) -> Problem:
     """Decide the data's kind, encoding, class order, bounds and unit. Every entry point calls it.
 
@@ -58,6 +60,7 @@ def prepare(
         per_sample: Whether a budget may have an entry for each sample. It may not where the data
             only stands for samples that come later.
         any_order: Whether the budgets are single numbers that are to be sorted.
+        labelling: What is known of the classes, where the data does not tell.
     """
     classifier = as_classifier(model)
     attacks_now = threat is not None and per_sample
@@ -68,12 +71,19 @@ def prepare(
     encoding = classifier.encoding_for(data)
     probe = data.x[index[:PROBE_SIZE]]
     check_finite(encoding, probe, index, data.source)
-    traced = classifier.traced(encoding, encoding.encode(probe))
-    _check_labels(given, data, index, traced.class_count)
+    labelling = labelling or classifier.labelling_for(data)
+    traced = classifier.searched(encoding, encoding.encode(probe), labelling)
+    classifier.check_on(data, encoding)
+    data = _for_its_outputs(data, traced)
+    _check_labels(given, data, index, traced)
+    if target is not None and traced.multi_label:
+        raise InputError("A target is one class, but the model has several labels.")
 
     complete, unit = limits.completed(threat, classifier, data, encoding)
     span = limits.pixel_span(complete, classifier, data, unit)
-    notes = _notes(data, classifier, threat, unit)
+    notes = [*_notes(data, classifier, threat, unit), *_model_notes(traced)]
+    if unit == "model" and (bare := limits.unscaled_columns(classifier, encoding)):
+        notes.append(f"In standard deviations, as the model does not scale them: {listed(bare)}.")
     if decibels is not None:
         chosen = in_decibels(budgets or (), decibels, data, threat.norm)
         notes += [_PNR] * (decibels == "pnr")
@@ -98,6 +108,7 @@ def prepare(
     is_guessed = bool(coding.keys() & set(data.guessed))
     problem = Problem(
         classifier=classifier,
+        labelling=labelling,
         model=traced,
         data=data,
         index=index,
@@ -110,6 +121,7 @@ def prepare(
         warnings=(_coding_note(coding, True),) * is_guessed,
     )
     if attacks_now:
+        check_surrogate(problem)
         limits.check_changeable(complete, data, index, encoding, chosen.levels[-1])
         check_fit(problem, by_name=_is_settled(given, classifier))
         problem = dataclasses.replace(problem, warnings=(*problem.warnings, *scale_doubts(problem)))
@@ -143,8 +155,27 @@ def with_model_classes(data: Dataset, classifier: Classifier) -> Dataset:
     return data.labelled_as(classifier.classes)
 
 
-def _check_labels(given: Dataset, data: Dataset, index: Index, class_count: int) -> None:
+def _for_its_outputs(data: Dataset, model: Model) -> Dataset:
+    if model.is_open_ended and data.classes:
+        others = ["(another class)"] * (model.class_count - len(data.classes))
+        return dataclasses.replace(data, classes=(*data.classes, *others))
+    if model.multi_label and data.y is not None and data.y.ndim == 1:
+        check_range(data.y, model.class_count, f"labels of {data.source}")
+        return dataclasses.replace(data, y=np.eye(model.class_count, dtype=np.int64)[data.y])
+    return data
+
+
+def _check_labels(given: Dataset, data: Dataset, index: Index, model: Model) -> None:
+    class_count = model.class_count
     if given.y is None or data.y is None:
+        return
+    if data.y.ndim > 1:
+        if data.y.shape[1] != class_count or not model.multi_label:
+            kind = "labels" if model.multi_label else "classes, of which one holds"
+            raise InputError(
+                f"Each sample of {data.source} has a set of {data.y.shape[1]} labels, but the "
+                f"model has {class_count} {kind}."
+            )
         return
     if given.classes and data.classes:
         present = [given.classes[label] for label in np.unique(given.y[index][data.y[index] < 0])]
@@ -212,9 +243,27 @@ def _notes(data: Dataset, classifier: Classifier, threat: Threat, unit: Unit) ->
     return notes
 
 
+def _model_notes(model: Model) -> list[str]:
+    notes = []
+    if model.multi_label:
+        notes.append("A sample counts as correct only if the model gives its whole set of labels.")
+    if model.has_surrogate:
+        notes.append("Attacks follow the surrogate's gradients, and the model itself judges.")
+    if model.is_opaque and (access := model.access(PROBE_SIZE)) < Access.GRADIENTS:
+        notes.append(
+            f"The model runs outside TensorFlow and gives only {access.name.lower()}, so attacks "
+            "search by queries. One with gradients may find more; see --surrogate."
+        )
+    return notes
+
+
 def _coding(data: Dataset, classifier: Classifier, encoding: Encoding) -> dict[str, str]:
     """How each nominal column reaches a model that does not name its values."""
-    if classifier.encoding is not None or not isinstance(encoding, TableEncoding):
+    if (
+        classifier.encoding is not None
+        or not isinstance(encoding, TableEncoding)
+        or encoding.groups
+    ):
         return {}
     is_named = classifier.scaling and classifier.scaling.names and not data.has_numbered_columns
     used = dict(encoding.cells)

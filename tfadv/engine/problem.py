@@ -9,7 +9,7 @@ import numpy as np
 
 from tfadv import radio
 from tfadv.classifier.classifier import PROBE_SIZE, Classifier
-from tfadv.classifier.model import Model
+from tfadv.classifier.model import Labelling, Model
 from tfadv.classifier.traced import TracedModel
 from tfadv.data.dataset import Dataset
 from tfadv.encoding import Encoding
@@ -27,6 +27,7 @@ class Problem:
 
     Attributes:
         classifier: The user's model.
+        labelling: What was known of its classes.
         model: The same, ready for these samples.
         data: The data set, with the model's class numbers.
         index: The numbers of the samples to attack.
@@ -40,6 +41,7 @@ class Problem:
     """
 
     classifier: Classifier
+    labelling: Labelling
     model: Model
     data: Dataset
     index: Index
@@ -53,13 +55,13 @@ class Problem:
 
     @property
     def goal(self) -> Goal:
-        return goal_for(self.target)
+        return goal_for(self.target, self.model.multi_label)
 
     @property
     def traced(self) -> TracedModel:
         """The model, for what needs its TensorFlow graph."""
-        if not isinstance(self.model, TracedModel):
-            raise InputError("Expected a TensorFlow model.")
+        if not isinstance(self.model, TracedModel) or self.model.is_opaque:
+            raise InputError("Expected a TensorFlow model, with no surrogate.")
         return self.model
 
     def shard_indices(self, most: int | None = None) -> list[Index]:
@@ -98,7 +100,8 @@ class Problem:
 
 def _traced_again(fields: dict[str, Any]) -> Problem:
     encoding = fields["encoding"]
-    model = fields["classifier"].traced(encoding, encoding.encode(fields["data"].x))
+    features = encoding.encode(fields["data"].x)
+    model = fields["classifier"].searched(encoding, features, fields["labelling"])
     return Problem(model=model, **fields)
 
 

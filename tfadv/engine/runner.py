@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfadv.attacks.base import Attack, Method
+from tfadv.classifier.failures import failures_of_the_model
 from tfadv.classifier.model import Access, SearchModel
 from tfadv.engine.compiled import CompiledKernel, Phase
 from tfadv.engine.judge import Judge, verdicts
@@ -23,7 +24,7 @@ from tfadv.engine.restarts import Outcome, search_with_restarts
 from tfadv.engine.scheduler import Loop, first_states, run_to_end, take
 from tfadv.engine.shard import Shard
 from tfadv.errors import InputError, NoGradient
-from tfadv.result import Flags, Index, Labels, Result, Sign
+from tfadv.result import Flags, Index, Labels, Result, Sign, has_no_class
 from tfadv.threat.constraints import Constraints
 from tfadv.threat.region import RegionArrays
 from tfadv.utils.arrays import Features, Floats
@@ -72,11 +73,24 @@ class Runner:
         self.has_other_attacks = has_other_attacks
         self.fallbacks: set[str] = set()
 
+    def check_access(self, attack: Method) -> None:
+        """Refuse an attack that needs more than a model outside TensorFlow gives."""
+        model = self.problem.model
+        if model.is_opaque and attack.needs > (access := model.access(self.batch_size)):
+            choices = (
+                "auto, rays or cgba" if access is Access.LABELS else "auto, square, rays or cgba"
+            )
+            raise InputError(
+                f"{type(attack).__name__} needs {attack.needs.name.lower()}, but the model runs "
+                f"outside TensorFlow and gives only {access.name.lower()}. Use {choices}, or give "
+                "a Keras twin as --surrogate."
+            )
+
     def stops_early(self, attack: Method) -> bool:
         return not attack.transfers if self.early_stop is None else self.early_stop
 
     def predict(self, x: np.ndarray) -> Labels:
-        features = self.problem.encoding.encode(x).astype(np.float32)
+        features = self.problem.encoding.encode(x)
         return verdicts(self.problem.model, features, self.batch_size)[0]
 
     def predicted(self, shard: Shard, clean: Labels | None = None) -> Shard:
@@ -85,7 +99,7 @@ class Runner:
             return shard
         clean = self.predict(shard.x) if clean is None else clean
         if np.any(clean < 0):
-            number = shard.index[clean < 0][0]
+            number = shard.index[has_no_class(clean)][0]
             raise InputError(f"The model returns NaN for the clean sample {number}.")
         y = clean if shard.y is None else shard.y
         return dataclasses.replace(shard, y=y, clean_prediction=clean)
@@ -121,7 +135,8 @@ class Runner:
     def within_memory(self, batch_size: int, job: Callable[[int], T]) -> T:
         """`job(batch_size)`, or with a smaller one if memory runs out."""
         sizes = self.problem.model.batch_sizes
-        outcome = sizes.within_memory(batch_size, job)
+        with failures_of_the_model():
+            outcome = sizes.within_memory(batch_size, job)
         if sizes.most < batch_size:
             self.fallbacks.add(f"Memory ran out, so batches were cut to {sizes.most:,} samples.")
         return outcome
@@ -226,9 +241,7 @@ class _Search:
         self.cancelled = cancelled
         self.constraints = Constraints(shard.x, shard.threat, budget, self.problem.encoding)
         if shard.clean_prediction is None:
-            clean, _ = verdicts(
-                self.problem.model, self.constraints.arrays.origin, runner.batch_size
-            )
+            clean, _ = verdicts(self.problem.model, self.constraints.features, runner.batch_size)
             shard = runner.predicted(shard, clean)
         self.shard = shard
         self.result = runner.unattacked(shard)
@@ -276,6 +289,8 @@ class _Search:
     def _judge(self, which: Flags, deltas: Features, keep_failures: bool) -> Flags:
         index = np.flatnonzero(which)
         self.judge(index, deltas[index], keep_failures)
+        if self.attack.minimises and self.attack.needs is Access.LABELS:
+            self.judge.a_little_farther(index, deltas[index])
         return self.result.success
 
 

@@ -136,6 +136,6 @@ def _save_shown(
 def _of_different_classes(result: Verdicts) -> Index:
     """The places of a few broken samples, each of another class where there are enough."""
     broken = np.flatnonzero(result.broken)
-    _, firsts = np.unique(result.y[broken], return_index=True)
+    _, firsts = np.unique(result.y[broken], axis=0, return_index=True)
     preferred = dict.fromkeys([*broken[np.sort(firsts)], *broken[: 2 * _SHOWN]])
     return np.sort(list(preferred)[:_SHOWN])

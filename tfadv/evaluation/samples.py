@@ -9,7 +9,7 @@ from tfadv.data import Dataset, select
 from tfadv.engine.prepare import with_model_classes
 from tfadv.errors import InputError, listed
 from tfadv.evaluation.options import Options
-from tfadv.result import Index
+from tfadv.result import Index, has_no_class
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +45,7 @@ def selected(source: object, classifier: Classifier, options: Options) -> Select
 
     count = len(index)
     if data.y is not None and matched.y is not None and data.classes and classifier.classes:
-        unknown = matched.y[index] < 0
+        unknown = has_no_class(matched.y[index])
         names = listed(data.classes[label] for label in np.unique(data.y[index][unknown]))
         if unknown.all():
             known = listed(classifier.classes)

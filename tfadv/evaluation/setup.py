@@ -70,11 +70,16 @@ def set_up(
     # An example for other models is not finished when this one is fooled.
     early_stop = False if others else None
     runner = Runner(problem, options.seed, options.batch_size, early_stop, len(attacks) > 1)
-    count = problem.model.class_count
+    for attack in attacks:
+        runner.check_access(attack)
+    count = problem.model.class_count - problem.model.is_open_ended
     worker = Worker(
         runner=runner,
         attacks=tuple(attacks),
-        targets=tuple(TransferTarget(other, problem.data, count) for other in others),
+        targets=tuple(
+            TransferTarget(other, problem.data, count, problem.model.multi_label)
+            for other in others
+        ),
         measured=select(problem.data, index, limit=_MEASURED_FRAMES, seed=options.seed),
     )
     return worker, selection

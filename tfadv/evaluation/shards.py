@@ -74,7 +74,7 @@ def attack_all(
 def _identity(worker: Worker) -> Json:
     """What a shard's verdicts depend on, beside its own samples and the settings."""
     problem = worker.problem
-    model = problem.traced
+    model = problem.model
     threat = problem.threat
     # Other preprocessing, or another head, shows in the logits of fixed samples.
     logits = np.zeros((1, 1), np.float32)
@@ -102,7 +102,8 @@ def _own_code(worker: Worker) -> Iterator[object]:
     """The references and functions that the models were made with."""
     for problem in (worker.problem, *(target.problem for target in worker.targets)):
         whole = problem.classifier
-        for part in (whole, *(whole.model if isinstance(whole.model, tuple) else ())):
+        members = whole.model if isinstance(whole.model, tuple) else ()
+        for part in filter(None, (whole, whole.surrogate, *members)):
             yield from (part.source, part.model, part.preprocess)
 
 

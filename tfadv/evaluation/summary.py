@@ -17,7 +17,7 @@ from tfadv.engine.problem import Problem
 from tfadv.errors import InputError, NoGradient
 from tfadv.evaluation.options import Options
 from tfadv.evaluation.worker import Worker
-from tfadv.result import Verdicts, worst_case
+from tfadv.result import Verdicts, mean, worst_case
 from tfadv.storage.checkpoints import Arrays, Checkpoints, joined
 from tfadv.storage.schema import FORMAT, Json, Run, plain
 
@@ -31,6 +31,8 @@ def settings(worker: Worker, options: Options) -> Json:
     problem = worker.problem
     classifier = problem.classifier
     benign = None if options.benign is None else problem.data.class_number(options.benign)
+    if benign is not None and problem.model.multi_label:
+        raise InputError("A benign class needs a model of one label a sample.")
     if benign is not None and not 0 <= benign < (count := problem.model.class_count):
         raise InputError(f"Expected a class from 0 to {count - 1}, received {options.benign}.")
     sources = [target.problem.classifier.source for target in worker.targets]
@@ -45,6 +47,8 @@ def settings(worker: Worker, options: Options) -> Json:
         "bfloat16": classifier.bfloat16,
         "transfer": [source or f"model {k + 1}" for k, source in enumerate(sources)],
         "pixels": classifier.pixels and vars(classifier.pixels),
+        "surrogate": classifier.surrogate and (classifier.surrogate.source or "a model"),
+        "multi_label": problem.model.multi_label,
         "threshold": classifier.threshold,
         "rules": problem.threat.rules and problem.threat.rules.source,
     }
@@ -108,7 +112,7 @@ def _verdicts(arrays: Arrays) -> Verdicts:
 def _scores(problem: Problem, attack: str, eps: float, result: Verdicts) -> Json:
     data = problem.data
     names = distinct(data.classes or ())
-    by_class = metrics.by_group(result, result.y)
+    by_class = metrics.by_label(result)
     scores = {
         "attack": attack,
         "eps": eps,
@@ -136,6 +140,10 @@ def _entry(
         "masked_rows": result.masked.sum(),
         "status": {name: np.sum(result.status == name) for name in _STATUSES},
         "untested": dict(collections.Counter(result.reason[result.masked].tolist())),
+        "queries": {
+            "mean": mean(made := result.steps[result.attacked]),
+            "most": made.max(initial=0),
+        },
         "seconds": result.seconds,
         "seconds_per_row": result.seconds / len(result),
         "settings": dataclasses.asdict(attack),

@@ -8,6 +8,7 @@ import numpy as np
 from tfadv import radio
 from tfadv.api.transfer import TransferTarget
 from tfadv.attacks import PGD, Attack, Method
+from tfadv.classifier.model import Access
 from tfadv.engine.problem import Problem
 from tfadv.engine.runner import Runner
 from tfadv.engine.shard import Shard
@@ -109,7 +110,8 @@ class Worker:
         """
         if not isinstance(attack, Attack):
             zero_gradient = np.any(result.signs & Sign.ZERO_GRADIENT)
-            if zero_gradient or shard.threat.norm not in PGD.norms:
+            has_gradients = self.problem.model.access(self.runner.batch_size) is Access.GRADIENTS
+            if zero_gradient or not has_gradients or shard.threat.norm not in PGD.norms:
                 return result
             attack = PGD()
         elif attack.minimises or not self.runner.stops_early(attack):

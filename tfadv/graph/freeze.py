@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-# TensorFlow has no public name for this. It is the package's only private import.
+# TensorFlow has no public name for this.
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 Traced: TypeAlias = tf.types.experimental.ConcreteFunction

@@ -40,10 +40,12 @@ def pretrained(name: str, weights: str | Path | None = None) -> Classifier:
     """An ImageNet classifier over RGB pixels in 0–255 of any size.
 
     Args:
-        name: vgg19, resnet152, inception_v4, inception_resnet_v2, resnet50 or resnet18.
+        name: vgg19, resnet152, inception_v4, inception_resnet_v2, resnet50 or resnet18; or the
+            name of its repository.
         weights: A local `.safetensors` file from timm, or Keras weights. The default downloads
             the published ones.
     """
+    name = next((k for k, known in ARCHITECTURES.items() if known.repository == name), name)
     if name not in ARCHITECTURES:
         raise InputError(f"Expected a model among {listed(ARCHITECTURES)}, received {name!r}.")
     return Classifier(Pretrained(name, None if weights is None else Path(weights)))

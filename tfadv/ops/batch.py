@@ -27,6 +27,13 @@ def choose(which: ArrayOrTensor, chosen: ArrayOrTensor, otherwise: ArrayOrTensor
     return library.where(which, chosen, otherwise)
 
 
+def on_active(function: Function, batch: tf.Tensor, active: tf.Tensor) -> tf.Tensor:
+    """`function` of the `active` samples alone, with zeros for the others."""
+    places = tf.where(active)
+    found = function(tf.gather_nd(batch, places))
+    return tf.scatter_nd(places, found, tf.constant((batch.shape[0], *found.shape[1:]), tf.int64))
+
+
 def largest(scores: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     """True for the `count` highest scores of each sample. The first of equal scores wins."""
     bits = tf.bitcast(flatten(scores), tf.int32)

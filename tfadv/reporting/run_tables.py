@@ -88,7 +88,9 @@ def _percent(rate: float) -> str:
     return f"{rate:.2%}".replace("0%", "%")
 
 
-def class_name(run: Run, number: int) -> str:
+def class_name(run: Run, number: int | list[int]) -> str:
+    if isinstance(number, list):
+        return "{" + ", ".join(class_name(run, k) for k, has in enumerate(number) if has) + "}"
     return distinct(run["classes"])[number] if run["classes"] else f"class {number}"
 
 

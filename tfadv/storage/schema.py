@@ -77,6 +77,7 @@ class Entry(Scores):
     masked_rows: int
     status: NotRequired[dict[str, int]]
     untested: NotRequired[dict[str, int]]
+    queries: NotRequired[dict[str, float | None]]
     seconds: float
     seconds_per_row: float
     settings: Json
@@ -110,8 +111,8 @@ class Shown(TypedDict):
     attack: str
     eps: float
     rows: list[int]
-    y: list[int]
-    prediction: list[int]
+    y: list[int | list[int]]
+    prediction: list[int | list[int]]
     columns: list[str] | None
     files: list[str] | None
     credits: list[str]

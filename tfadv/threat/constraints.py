@@ -17,7 +17,7 @@ from tfadv.threat.region import SUM_ERROR, RegionArrays
 from tfadv.threat.threat import Threat
 from tfadv.utils.arrays import ArrayOrTensor, Features, Floats, is_tensor, module_of
 
-_ORDERS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
+ORDERS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
 _LARGEST_EXACT_NORM = 2000  # Up to its square, float32 tells the roots of integers apart.
 
 
@@ -94,7 +94,7 @@ class Constraints:
     def distance(self, which: Index, features: Floats) -> Floats:
         """The norm of the change from the samples `which` to examples with these `features`."""
         change = (features - self.features[which]) / self._at(self.scale, which)
-        return np.linalg.norm(change.reshape(len(which), -1), _ORDERS[self.norm], axis=1)
+        return np.linalg.norm(change.reshape(len(which), -1), ORDERS[self.norm], axis=1)
 
     def valid(self, which: Index, examples: np.ndarray, distance: Floats) -> Flags:
         """Whether each example keeps to the rules, whose repair may also lengthen a change."""

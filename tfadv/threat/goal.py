@@ -8,7 +8,8 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfadv.utils.arrays import ArrayOrTensor
+from tfadv.errors import InputError
+from tfadv.utils.arrays import ArrayOrTensor, module_of
 
 
 class Goal(abc.ABC):
@@ -27,6 +28,14 @@ class Goal(abc.ABC):
     @abc.abstractmethod
     def loss(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         """The log-odds of the goal, which an attack climbs."""
+
+    def always_counted(self, label: tf.Tensor, class_count: int) -> tf.Tensor:
+        """The logits that are in the loss whichever rival is aimed at."""
+        return (label[:, None] == tf.range(class_count)) | self.targeted
+
+    def loss_among(self, logits: tf.Tensor, counts: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        """`loss`, of only the logits where `counts` is true."""
+        return self.loss(tf.where(counts, logits, -1e30), label)
 
     @abc.abstractmethod
     def reached(self, prediction: ArrayOrTensor, label: ArrayOrTensor) -> ArrayOrTensor:
@@ -67,12 +76,38 @@ class TargetClass(Goal):
         return prediction == label
 
 
-def goal_for(target: np.ndarray | None) -> Goal:
+@dataclasses.dataclass(frozen=True)
+class OtherLabelSet(Goal):
+    """Make the model gain or lose any label. A sample's `label` is a row of 0 and 1."""
+
+    targeted = False
+
+    def margins(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        return tf.where(label > 0, -logits, logits)
+
+    def loss(self, logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_logsumexp(self.margins(logits, label), axis=1)
+
+    def always_counted(self, label: tf.Tensor, class_count: int) -> tf.Tensor:
+        return tf.zeros_like(label, tf.bool)
+
+    def loss_among(self, logits: tf.Tensor, counts: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_logsumexp(tf.where(counts, self.margins(logits, label), -1e30), axis=1)
+
+    def reached(self, prediction: ArrayOrTensor, label: ArrayOrTensor) -> ArrayOrTensor:
+        return module_of(prediction).any(prediction != label, axis=1)
+
+
+def goal_for(target: np.ndarray | None, multi_label: bool) -> Goal:
+    if multi_label:
+        return OtherLabelSet()
     return AnyWrongClass() if target is None else TargetClass()
 
 
 def split(logits: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The logit of `label`, and all logits with that one at minus infinity."""
+    if len(label.shape) > 1:
+        raise InputError("This attack aims at one class, but the model has several labels.")
     chosen = label[:, None] == tf.range(logits.shape[1])
     own = tf.reduce_sum(tf.where(chosen, logits, 0.0), axis=1)
     return own, tf.where(chosen, -math.inf, logits)

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -40,6 +41,15 @@ def find(reference: str | Path) -> Callable[..., Any]:
 
 def call(reference: str | Path) -> object:
     function = find(reference)
+    with explained(f"{reference} failed"):
+        return function()
+
+
+def function_or_its_value(reference: str | Path) -> Any:
+    """The function; or if it takes no arguments, what it returns."""
+    function = find(reference)
+    if not (inspect.isfunction(function) and not inspect.signature(function).parameters):
+        return function
     with explained(f"{reference} failed"):
         return function()
 

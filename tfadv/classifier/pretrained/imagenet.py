@@ -9,27 +9,24 @@ import keras
 import tensorflow as tf
 
 from tfadv.classifier.pretrained import timm_weights
+from tfadv.classifier.pretrained.hub import downloaded
 from tfadv.classifier.pretrained.inception import inception_v4
 from tfadv.classifier.pretrained.resnet import resnet
 from tfadv.errors import InputError, explained
 from tfadv.ops import spatial
-from tfadv.ops.batch import Function
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """A network, the input that it was trained on, and its huggingface.co repository if any."""
+    """A network, the input that it was trained on, and its commit at huggingface.co if any."""
 
     build: Callable[..., keras.Model]
     side: int
     mean: tuple[float, float, float]
     deviation: tuple[float, float, float]
     repository: str | None = None
+    revision: str | None = None
     bgr: bool = False
-
-    def after(self, own: Function | None) -> Function:
-        """The model's preprocessing, after a user's own from their data to pixels."""
-        return self.preprocess if own is None else lambda x: self.preprocess(own(x))
 
     def preprocess(self, pixels: tf.Tensor) -> tf.Tensor:
         if len(pixels.shape) != 4 or pixels.shape[3] != 3:
@@ -51,22 +48,40 @@ _STANDARD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 ARCHITECTURES = {
     "vgg19": Architecture(_application("VGG19"), 224, *_CAFFE, bgr=True),
     "resnet152": Architecture(_application("ResNet152"), 224, *_CAFFE, bgr=True),
-    "inception_v4": Architecture(inception_v4, 299, *_SIGNED, "timm/inception_v4.tf_in1k"),
+    "inception_v4": Architecture(
+        inception_v4,
+        299,
+        *_SIGNED,
+        "timm/inception_v4.tf_in1k",
+        "ad5d294cda312745a9afa433e45d9ccd956a1548",
+    ),
     "inception_resnet_v2": Architecture(
-        _application("InceptionResNetV2"), 299, *_SIGNED, "timm/inception_resnet_v2.tf_in1k"
+        _application("InceptionResNetV2"),
+        299,
+        *_SIGNED,
+        "timm/inception_resnet_v2.tf_in1k",
+        "836b07d7d599da247de92f148c7a07fda18afced",
     ),
     "resnet50": Architecture(
-        functools.partial(resnet, 50), 224, *_STANDARD, "timm/resnet50.a1_in1k"
+        functools.partial(resnet, 50),
+        224,
+        *_STANDARD,
+        "timm/resnet50.a1_in1k",
+        "767268603ca0cb0bfe326fa87277f19c419566ef",
     ),
     "resnet18": Architecture(
-        functools.partial(resnet, 18), 224, *_STANDARD, "timm/resnet18.a1_in1k"
+        functools.partial(resnet, 18),
+        224,
+        *_STANDARD,
+        "timm/resnet18.a1_in1k",
+        "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     ),
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Pretrained:
-    """A pretrained model as users name it: `resnet50`, or `resnet50=FILE` for local weights."""
+    """A pretrained model as users name it: `resnet50`, its repository, or `resnet50=FILE`."""
 
     name: str
     weights: Path | None = None
@@ -77,11 +92,9 @@ class Pretrained:
         if not isinstance(text, str):
             return None
         name, _, weights = text.partition("=")
-        if (
-            name not in ARCHITECTURES
-            or Path(text).is_file()
-            or Path(text, "saved_model.pb").exists()
-        ):
+        name = next((k for k, known in ARCHITECTURES.items() if known.repository == name), name)
+        is_folder = any(Path(text, part).exists() for part in ("saved_model.pb", "config.json"))
+        if name not in ARCHITECTURES or is_folder or Path(text).is_file():
             return None
         return cls(name, Path(weights) if weights else None)
 
@@ -96,7 +109,9 @@ class Pretrained:
             with explained(f"Cannot download the weights of {self.name}", advice):
                 if architecture.repository is None:
                     return architecture.build(weights="imagenet")
-                weights = _downloaded(architecture.repository, "model.safetensors")
+                weights = downloaded(
+                    architecture.repository, "model.safetensors", architecture.revision
+                )
         if not weights.is_file():
             raise InputError(f"There are no weights at {weights}.")
         model = architecture.build()
@@ -106,11 +121,3 @@ class Pretrained:
             else:
                 model.load_weights(weights)
         return model
-
-
-def _downloaded(repository: str, name: str) -> Path:
-    """A download asks the hub for news even where the file is cached, so look there first."""
-    import huggingface_hub as hub  # Slow to import.
-
-    cached = hub.try_to_load_from_cache(repository, name)
-    return Path(cached if isinstance(cached, str) else hub.hf_hub_download(repository, name))

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfadv.attacks import FMN, Auto, SigmaZero
 from tfadv.attacks.base import State, Task
+from tfadv.classifier.model import Access
 from tfadv.engine.auto.suite import Suite
 from tfadv.engine.auto.trials import ModelAt, Trials, chosen
 from tfadv.engine.runner import Runner
@@ -37,14 +38,55 @@ def nearest_examples(runner: Runner, shard: Shard, auto: Auto) -> Result:
 
     if shard.threat.norm == "l0" and suite.has_gradients:
         _sparse_attacks(suite, index, limit)
-    if is_curve:
+    if suite.model.is_opaque and not suite.has_gradients:
+        _by_queries(suite, index, limit)
+    elif is_curve:
         _curve(suite, index)
     else:
         index = index[~result.success[index]]
         suite.attack(index, limit[index])
     result.masked |= result.signs & Sign.CLOSE_VOTE != 0
+    if not is_curve:
+        result.masked &= ~result.success
     result.seconds = time.perf_counter() - began
     return result
+
+
+def _by_queries(suite: Suite, index: Index, limit: Floats) -> None:
+    """For a model with no gradient: the boundary, and any scores at the budget just inside it."""
+    trials = suite.trials
+    result = suite.result
+    budgets = trials.shard.budgets
+    is_sparse = trials.shard.threat.norm == "l0"
+    is_tested = np.zeros(len(result), bool)
+    met = suite.free.along_the_boundary(index, limit[index])
+    # To meet no other class at any distance is evidence too, but a target may be a small region.
+    is_plain = trials.shard.threat.norm in ("linf", "l2")
+    is_tested[index] = met | (is_plain and not trials.problem.goal.targeted)
+    has_scores = suite.model.access(trials.batch_size) is Access.SCORES
+    left = index if has_scores or not is_plain else index[:0]
+    for _ in budgets.T if np.isfinite(budgets).all() else range(_ROUNDS if is_sparse else 2):
+        nearest = result.nearest[left]
+        if np.isfinite(budgets).all():
+            budget = _largest_survived(result, left, budgets)
+        else:
+            inside = nearest - 1 if is_sparse else _INSIDE * nearest
+            budget = np.where(nearest < np.inf, inside, suite.reach(left))
+        left = left[budget > 0]
+        budget = budget[budget > 0]
+        is_tested[left] |= suite.free.by_scores(left, budget)
+        left = left[result.succeeds_within(budget, left)]
+        if np.isinf(limit).any() and not is_sparse:
+            _scale_down(trials, left)
+    untested = index[~(is_tested[index] & suite.free.covers_every_value)]
+    result.masked[untested] = True
+    result.signs[untested] |= Sign.FEW_QUERIES.value
+
+
+def _largest_survived(result: Result, index: Index, budgets: Floats) -> Floats:
+    """0 for a sample that is broken at them all."""
+    levels = [np.where(result.succeeds_within(each, index), 0, each) for each in budgets[index].T]
+    return np.max(levels, axis=0)
 
 
 def _curve(suite: Suite, index: Index) -> None:
@@ -69,8 +111,7 @@ def _curve(suite: Suite, index: Index) -> None:
     left = index if has_budgets else index[:0]
     for _ in budgets.T:
         nearest = result.nearest[left]
-        levels = [np.where(result.succeeds_within(each, left), 0, each) for each in budgets[left].T]
-        budget = np.max(levels, axis=0)
+        budget = _largest_survived(result, left, budgets)
         is_distant = is_settled[left] & (budget < _DISTANT * nearest)
         left = _attack(suite, left, np.where(is_distant, 0, budget), thorough=True)
         is_settled[left] = False

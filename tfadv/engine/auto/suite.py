@@ -144,7 +144,10 @@ class Suite:
             twice = np.tile(left, 2)
             starts = np.concatenate([ascent.best[left], 0 * ascent.best[left]])
             self.free.by_columns(index[twice], budget[twice], starts)
-        if not self.model.is_random:  # It would only find lucky draws.
+        if self.model.has_surrogate:  # The twin is fooled, and the model itself is not.
+            stuck = ascent.unbroken & (ascent.closeness >= _NEARLY_BROKEN)
+            self.free.along_the_boundary(index[stuck], budget[stuck])
+        elif not self.model.is_random:  # It would only find lucky draws.
             near = ascent.closeness >= _NEARLY_BROKEN
             self.free.polish(index[near], budget[near], ascent.best[near])
         self.result.signs[index[before & ~ascent.unbroken]] |= Sign.GRADIENT_FREE.value

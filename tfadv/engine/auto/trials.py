@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfadv.attacks.base import Attack, State, Task
 from tfadv.attacks.climb import Climb
-from tfadv.classifier.model import SearchModel
+from tfadv.classifier.model import Access, SearchModel
 from tfadv.engine.judge import Judge
 from tfadv.engine.kernel import Kernel, Progress
 from tfadv.engine.runner import Runner
@@ -151,7 +151,7 @@ class Trials:
         progress = self.runner.within_memory(self.batch_size, everything)
         np.add.at(self.result.steps, index, progress.step)
         if name is not None:
-            self._judge(index, progress, name)
+            self._judge(index, progress, name, attack.needs is Access.LABELS)
         margin = np.where(progress.found, np.inf, progress.score)
         flags = progress.zero_gradient, progress.saw_nan
         return Ends(progress.best, margin, progress.noise, *flags, progress.state)
@@ -164,7 +164,7 @@ class Trials:
         size = math.ceil(count / (threads * math.ceil(count / (threads * most))))
         return [slice(first, first + size) for first in range(0, count, size)]
 
-    def _judge(self, index: Index, progress: Progress, name: str) -> None:
+    def _judge(self, index: Index, progress: Progress, name: str, is_frail: bool) -> None:
         """Judge each sample's most promising trial."""
         result = self.result
         assert result.found_by is not None
@@ -173,6 +173,8 @@ class Trials:
         samples = index[chosen]
         before = result.nearest[samples]
         success = self.judge(samples, progress.best[chosen])
+        if is_frail:
+            self.judge.a_little_farther(samples[~success], progress.best[chosen[~success]])
         self.unconfirmed[samples] |= progress.found[chosen] & ~success
         nearer = result.nearest[samples] < before
         result.found_by[samples[nearer]] = name

@@ -1,0 +1,1 @@
+"""Models that run outside TensorFlow, and so have no graph to rewrite or to differentiate."""
