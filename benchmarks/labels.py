@@ -44,7 +44,7 @@ class Spent(Exception):
 def subjects(truth: Path, table: Path) -> Iterator[tuple[str, Any, np.ndarray, Any]]:
     """Each model, its samples and their bounds."""
     images = tfadv.data.load(truth / "cifar-200.npz")
-    x = np.float32(images.x[:]) / np.float32((images.pixel_range or (0, 1))[1])
+    x = (images.x[:] / (images.pixel_range or (0, 1))[1]).astype(np.float32)
     yield "CIFAR CNN", keras.models.load_model(truth / "cifar-cnn-a-mix.keras"), x, (0, 1)
     frames = tfadv.data.generate_radio(200, seed=5)
     yield "Radio CNN", keras.models.load_model(tfadv.models.RADIO_CNN), frames.x[:], None

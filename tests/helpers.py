@@ -65,7 +65,7 @@ class Case:
 
     @property
     def uses_gradients(self):
-        return self.attack.name not in ("noise", "square")
+        return self.attack.name not in ("noise", "square", "rays", "cgba")
 
     def run(self, model, x, y=None, threat=None, **options):
         threat = tfadv.Threat(**{"norm": self.norm, "eps": self.eps, **(threat or {})})

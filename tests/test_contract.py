@@ -35,6 +35,8 @@ ATTACKS = [
     (tfadv.FMN(), 0.9),
     (tfadv.SigmaZero(steps=100), 0.9),
     (tfadv.Square(steps=300), 0.9),
+    (tfadv.RayS(queries=300), 0.9),
+    (tfadv.CGBA(queries=300), 0.9),
     (tfadv.Auto(steps=30, queries=300), 0.9),
 ]
 CASES = [Case(attack, norm, least) for attack, least in ATTACKS for norm in attack.norms]

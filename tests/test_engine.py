@@ -29,6 +29,7 @@ class NumPyModel:
     """A `Model` with scores and no gradient."""
 
     class_count, is_random, lock = 3, False, contextlib.nullcontext()
+    multi_label = is_opaque = has_surrogate = False
     batch_sizes = BatchSizes(widest=6)
 
     def labels(self, features, batch_size):

@@ -207,7 +207,7 @@ def test_k8_labels_say_whether_a_head_of_sigmoids_has_one_class():
     model = Classifier(lambda x: tf.sigmoid(x @ WEIGHTS))
     assert tfadv.run(model, X, Y, attack="noise", threat=Threat("linf", 0)).clean_accuracy == 1
     strict = Classifier(model, threshold=0.8)
-    np.testing.assert_array_equal(strict.predict(X), X @ WEIGHTS > np.log(4))
+    np.testing.assert_array_equal(strict.predict(X), np.greater(X @ WEIGHTS, np.log(4)))
     with pytest.raises(InputError, match="ends in a softmax"):
         tfadv.evaluate(linear(), (X, X @ WEIGHTS > 0))
 

@@ -60,7 +60,7 @@ def write_beside(saved_model: Path, metadata: Metadata) -> None:
 
 def read(path: Path) -> Metadata:
     """The metadata of a model file; empty, if it has none."""
-    root = zipfile.Path(path) if path.suffix == ".keras" and path.is_file() else path
+    root = zipfile.Path(path) if path.suffix == ".keras" and zipfile.is_zipfile(path) else path
     found = [member for member in (root / _MEMBER, root / _EXTRA / _MEMBER) if member.exists()]
     if not found:
         return Metadata()

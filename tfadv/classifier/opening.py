@@ -30,10 +30,11 @@ def brought_by(model: Any) -> Attributes:
             **_OF_PIXELS,
         }
     if isinstance(model, str | Path):
+        opened = open_model(Path(model))
         known = metadata.read(Path(model))
         classes = known.classes and tuple(map(str, known.classes))
         stored = vars(known) | {"classes": classes, "bounds": read_bounds(known.bounds)}
-        own = stored | brought_by(open_model(Path(model))) | {"source": str(model)}
+        own = stored | brought_by(opened) | {"source": str(model)}
         return {name: value for name, value in own.items() if value is not None}
     if is_estimator(model):
         model = Estimator(model)

@@ -120,6 +120,8 @@ def _code_in(entry: dict[str, Any]) -> str | None:
 
 def _with_keras_3(path: Path, config: Any) -> keras.Model:
     """An `.h5` file names an operation, such as a division, with no module to find it in."""
+    if path.suffix == ".keras" and h5py.is_hdf5(path):
+        raise InputError(f"{path} is HDF5; rename it to end in .h5.")
     operations = [e for e in _entries(config) if "module" not in e and _operation_module(e)]
     with _explained(path):
         if not operations:
