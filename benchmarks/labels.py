@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -99,6 +100,7 @@ def compared(labels: Labels, x: np.ndarray, norm: Any, bounds: Any) -> Iterator[
     model = tfadv.Classifier(labels)
     threat = tfadv.Threat(norm, bounds=bounds)
 
+    @functools.cache
     def ours(queries: int) -> tuple[float, float, float]:
         labels.seconds = 0
         seconds, found = timed(
@@ -107,12 +109,11 @@ def compared(labels: Labels, x: np.ndarray, norm: Any, bounds: Any) -> Iterator[
         return seconds, float(np.median(found.nearest)), seconds / labels.seconds - 1
 
     ours(10)
-    runs = {queries: ours(queries) for queries in FEWER}
     for budget, peer in zip(BUDGETS, theirs, strict=True):
         their_seconds = peer[:, 0].sum()
         their_distance = np.median(peer[:, 1])
-        seconds, distance, overhead = runs[budget]
-        same = next((run[0] for run in runs.values() if run[1] <= their_distance), np.nan)
+        seconds, distance, overhead = ours(budget)
+        same = next((run[0] for run in map(ours, FEWER) if run[1] <= their_distance), np.nan)
         yield [
             kind.__name__,
             f"{budget:,}",
@@ -123,7 +124,7 @@ def compared(labels: Labels, x: np.ndarray, norm: Any, bounds: Any) -> Iterator[
         ]
 
 
-def main(truth: Path, table: Path, samples: int = 32) -> None:
+def main(truth: Path, table: Path, samples: int = 16) -> None:
     """HopSkipJump's figures are in brackets. Times are after the first call.
 
     Args:
