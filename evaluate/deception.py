@@ -27,6 +27,7 @@ def main(
     eps: float = 0.1,
     steps: int = 8000,
     limit: int | None = None,
+    prove: float = 0,
     seed: int = 0,
     overwrite: bool = False,
 ) -> None:
@@ -43,6 +44,7 @@ def main(
         eps: FGSM's budget in the main table, in scaled units.
         steps: Training batches.
         limit: Attack a sample of this many test rows.
+        prove: Seconds to spend on the rows that the attacks and the bounds leave open.
         seed: Fixes the split, the first weights and the sample.
         overwrite: Replace the study that is in that folder.
     """
@@ -86,7 +88,7 @@ def main(
         summary["training_accuracy"] = np.mean(model.predict(train.x) == train.y)
         summary["fgsm_by_budget"] = {e: result.success_rate for e, result in curve.items()}
         aim = summary["largest"][0] if safe is None else safe
-        future = future_work({"LeNet-5": model, "Deeper": deep}, test, linf, laws, aim, seed)
+        future = future_work({"LeNet-5": model, "Deeper": deep}, test, linf, laws, aim, seed, prove)
         found = {**results, f"Auto at {BUDGETS[4]:g}": future.pop("unconstrained")}
         future["impossible"] = {name: impossible(r, laws) for name, r in found.items() if laws}
         summary |= {
@@ -126,7 +128,13 @@ def summarise(results: Results, model: Any, classes: int, benign: int | None) ->
 
 
 def future_work(
-    models: dict[str, Any], test: Any, threat: tfadv.Threat, rules: Any, aim: int, seed: int
+    models: dict[str, Any],
+    test: Any,
+    threat: tfadv.Threat,
+    rules: Any,
+    aim: int,
+    seed: int,
+    prove: float,
 ) -> dict[str, Any]:
     """The paper's own list: rules, targeted attacks, a deeper model and transfer."""
     (small, lenet), (large, deep) = models.items()
@@ -137,7 +145,8 @@ def future_work(
         options = {"attack": attack, "budgets": BUDGETS[:5], "target": target, "seed": seed}
         return tfadv.sweep(model, test, threat=own, **options)
 
-    runs = {f"{small}: Auto": sweep(lenet, "auto")}
+    proofs = sweep(lenet, tfadv.Auto(prove=prove))
+    runs = {f"{small}: Auto": proofs}
     if rules:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Clean rows")  # The study's notes count them.
@@ -154,7 +163,10 @@ def future_work(
         "rows": len(test),
         "budgets": BUDGETS[:5],
         "deep_accuracy": runs[f"{large}: Auto"][0].clean_accuracy,
-        "success": {name: [result.success_rate for result in each] for name, each in runs.items()},
+        "success": {
+            f"{small}: at most, by proof": [1 - metrics.mean(r.proved[r.attacked]) for r in proofs]
+        }
+        | {name: [result.success_rate for result in each] for name, each in runs.items()},
         "unconstrained": runs[f"{small}: Auto"][-1],
     }
 

@@ -10,6 +10,7 @@ from . import reporting as reporting
 from . import storage as storage
 from . import utils as utils
 from .api.export import export as export
+from .api.run import certify as certify
 from .api.run import run as run
 from .api.run import sweep as sweep
 from .api.training import AdversarialTraining as AdversarialTraining

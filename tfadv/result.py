@@ -75,6 +75,8 @@ class Verdicts:
         seconds: The time that all samples took.
         smallest: The distance of the nearest example at any budget, where one run served several.
         found_by: Under `Auto`, the attack that found the example.
+        proved: No example exists within the budget.
+        proved_within: The largest budget at which that is proved; None where no proof was tried.
         weight: How much each sample counts in a rate, where the data says so.
     """
 
@@ -90,6 +92,8 @@ class Verdicts:
     seconds: float = 0.0
     smallest: NDArray[np.float64] | None = None
     found_by: NDArray[np.str_] | None = None
+    proved: Flags
+    proved_within: NDArray[np.float64] | None = None
     weight: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
@@ -106,10 +110,12 @@ class Verdicts:
         return f"<table>{''.join(rows)}</table>"
 
     def _figures(self) -> dict[str, str]:
+        certified = self.certified_accuracy
         return {
             "samples": f"{len(self):,}",
             "clean accuracy": f"{self.clean_accuracy:.1%}",
             "robust accuracy": f"{self.robust_accuracy:.1%}",
+            **({} if certified is None else {"certified accuracy": f"{certified:.1%}"}),
             "success rate": f"{self.success_rate:.1%}" if self.attacked.any() else "-",
             "untested": f"{self.masked.sum():,}",
             "seconds": f"{self.seconds:.2f}",
@@ -132,8 +138,9 @@ class Verdicts:
 
     @property
     def status(self) -> NDArray[np.str_]:
-        """Each sample is broken (which includes misclassified), survived or untested."""
-        return np.select([self.success, self.masked], ["broken", "untested"], "survived")
+        """Each sample is broken (which includes misclassified), proved, survived or untested."""
+        conditions = [self.success, self.proved, self.masked]
+        return np.select(conditions, ["broken", "proved", "untested"], "survived")
 
     @property
     def reason(self) -> NDArray[np.str_]:
@@ -142,6 +149,7 @@ class Verdicts:
         reasons = [
             (self.success & same(self.clean_prediction, self.prediction), "needs no change"),
             (self.success, np.char.add("example found by ", by)),
+            (self.proved, "no example exists"),
             *((self.masked & (self.signs & sign != 0), text) for sign, text in _REASONS.items()),
         ]
         # Only those that apply, since the longest sets the width of every entry.
@@ -174,6 +182,11 @@ class Verdicts:
     @property
     def robust_accuracy(self) -> float:
         return mean(self.robust, self.weight)
+
+    @property
+    def certified_accuracy(self) -> float | None:
+        """The share that is correct and proved; None where no proof was tried."""
+        return None if self.proved_within is None else mean(self.proved, self.weight)
 
     @property
     def success_rate(self) -> float:
@@ -270,13 +283,18 @@ class Result(Verdicts):
 def worst_case(results: Sequence[Verdicts]) -> Verdicts:
     """Each sample's worst outcome under several attacks. One sound search makes it tested."""
     worst, *others = (  # Without the arrays that only some attacks have.
-        dataclasses.replace(result.verdicts(), smallest=None, found_by=None).copy()
+        dataclasses.replace(
+            result.verdicts(), smallest=None, found_by=None, proved_within=None
+        ).copy()
         for result in results
     )
     for other in others:
         untested = worst.masked & other.masked
         worst.keep_worst(np.arange(len(worst)), other)
         worst.masked = untested
+    if radii := [result.proved_within for result in results if result.proved_within is not None]:
+        worst.proved = np.any([result.proved for result in results], axis=0) & worst.robust
+        worst.proved_within = np.max(radii, axis=0)
     return worst
 
 

@@ -51,7 +51,12 @@ def judged(result: V, clean: Labels, prediction: Labels) -> V:
     label = result.y if result.target is None else result.target
     success = goal_for(result.target, label.ndim > 1).reached(prediction, label)
     return dataclasses.replace(
-        result, clean_prediction=clean, prediction=prediction, success=success
+        result,
+        clean_prediction=clean,
+        prediction=prediction,
+        success=success,
+        proved=np.zeros_like(success),
+        proved_within=None,
     )
 
 

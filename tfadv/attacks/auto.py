@@ -1,6 +1,8 @@
 """The settings of `Auto`. `tfadv.engine.auto` runs it."""
 
 import dataclasses
+import math
+import numbers
 from typing import ClassVar
 
 from tfadv.attacks.base import Method
@@ -22,6 +24,8 @@ class Auto(Method):
             within reach is aimed at too.
         restarts: How many long searches a nearly broken sample gets for each close rival.
         queries: Square's, for a sample that is nearly broken or whose gradients mislead.
+        proofs: Whether to bound a small network, and leave alone the samples that are proved.
+        prove: Bound a network of any size, and then spend up to so many seconds on what is open.
 
     >>> import tfadv
     >>> x = [[0.2, 0.0], [2.0, 0.0]]  # For this model, a sample is its own logits.
@@ -38,6 +42,18 @@ class Auto(Method):
     rivals: int = 3
     restarts: int = 3
     queries: int = 5000
+    proofs: bool = True
+    prove: float | None = None
 
     def check(self) -> None:
-        self.require_counts(**vars(self))
+        self.require_counts(**self.counts)
+        is_time = self.prove is None or (
+            isinstance(self.prove, numbers.Real) and 0 <= self.prove < math.inf
+        )
+        self.require(is_time, "the seconds to prove in to be finite and at least 0")
+        self.require(self.proofs or self.prove is None, "no seconds to prove in, with proofs off")
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The settings that make its searches stronger as they rise."""
+        return {name: getattr(self, name) for name in ("steps", "rivals", "restarts", "queries")}

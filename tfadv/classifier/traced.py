@@ -141,6 +141,15 @@ class TracedModel:
         return copy if isinstance(copy, TunedCopy) else None
 
     @property
+    def head_noise(self) -> float:
+        """The lead in logits past which rounding in the head cannot change the class."""
+        if not self._has_threshold:
+            return 1e-5 * self.class_count
+        if self._squashed:
+            return 1e-5 / min(self.threshold, 1 - self.threshold)
+        return 1e-6 * (1 + abs(self.threshold))
+
+    @property
     def _has_threshold(self) -> bool:
         return self.width == 1 or self.multi_label
 

@@ -66,6 +66,7 @@ class Runner:
         else:  # No larger than the next power of two above the samples.
             batch_size = min(batch_size, 1 << (count - 1).bit_length())
         self.problem = problem
+        self.sample_count = count
         self.seed = seed
         self.is_short = problem.model.batch_sizes.is_short(count)
         self.batch_size = batch_size
@@ -118,6 +119,7 @@ class Runner:
             success=self.problem.goal.reached(shard.clean_prediction, shard.label),
             distance=np.zeros(len(shard)),
             masked=np.zeros(len(shard), bool),
+            proved=np.zeros(len(shard), bool),
             signs=np.zeros(len(shard), np.uint8),
             steps=np.zeros(len(shard), np.int64),
             weight=shard.weight,

@@ -56,12 +56,16 @@ def _within(budget: Floats, nearest: Result, clean: Result) -> Result:
     """The result at a budget: a sample whose example is farther away stays clean."""
     near = nearest.succeeds_within(budget) | (nearest.distance <= budget)
     clean.put(near, nearest[near])
+    radius = nearest.proved_within
+    proved = ~clean.success & (radius is not None and budget <= radius)
     return dataclasses.replace(
         clean,
-        masked=nearest.masked & ~clean.success,
+        proved=proved,
+        proved_within=radius,
+        masked=nearest.masked & ~clean.success & ~proved,
         steps=nearest.steps,
         seconds=nearest.seconds,
         smallest=nearest.nearest,
         found_by=None if nearest.found_by is None else np.where(near, nearest.found_by, ""),
-        signs=nearest.signs,
+        signs=nearest.signs * ~proved,
     )

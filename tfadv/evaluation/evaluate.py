@@ -71,7 +71,6 @@ def evaluate(
     others = several(transfer)
     named = several(defaults(transfers=bool(others)) if attacks is None else attacks)
     methods = list(map(as_method, named))
-    least = chosen.min_robust_accuracy
 
     with contextlib.ExitStack() as held:
         if chosen.out is not None:
@@ -88,9 +87,15 @@ def evaluate(
             checkpoints.remove()
             raise
         run["command"] = plain(command)
-        if least is not None:
-            has_warnings = bool(run["warnings"])
-            run["gate"] = gate.outcome(least, worker.attacks, verdicts, selection, has_warnings)
+        if chosen.has_gate:
+            run["gate"] = gate.outcome(
+                chosen.min_robust_accuracy,
+                worker.attacks,
+                verdicts,
+                selection,
+                bool(run["warnings"]),
+                chosen.min_certified_accuracy,
+            )
 
         if chosen.out is not None:
             with folder.replacing(chosen.out) as scratch:

@@ -62,6 +62,8 @@ class Options:
         shard_rows: Samples in each shard, the unit of resuming and of a worker's work.
         min_robust_accuracy: Exit with 3 unless the run shows at least this fraction. It needs one
             budget and real labels, and always runs auto.
+        min_certified_accuracy: The same for the fraction that is proved. It implies --prove 0.
+        prove: Bound a network of any size, and spend up to so many seconds on what stays open.
         seed: Fixes the choice of samples and the attacks' random draws.
         out: The run folder; a stopped run in it carries on. The command's default is a new one
             under runs/, and from Python nothing is written.
@@ -94,6 +96,8 @@ class Options:
     scheduler: Annotated[str | None, ScaleFlag] = None
     shard_rows: Annotated[int | None, ScaleFlag] = None
     min_robust_accuracy: Annotated[float | None, ScriptFlag] = None
+    min_certified_accuracy: Annotated[float | None, ScriptFlag] = None
+    prove: Annotated[float | None, ThreatFlag] = None
     seed: int = 0
     out: Path | None = None
     overwrite: bool = False
@@ -119,6 +123,14 @@ class Options:
         return {unit: levels for unit, levels in given.items() if levels}
 
     @property
+    def has_gate(self) -> bool:
+        return self.min_robust_accuracy is not None or self.min_certified_accuracy is not None
+
+    @property
+    def seconds_to_prove(self) -> float | None:
+        return 0 if self.prove is None and self.min_certified_accuracy is not None else self.prove
+
+    @property
     def reading(self) -> dict[str, Any]:
         """Those that `tfadv.data.load` takes."""
         kind = self.kind or ("radio" if self.psr or self.pnr else None)
@@ -134,10 +146,11 @@ class Options:
                 raise InputError(f"Expected {name} to be at least 1, received {count}.")
         if self.workers and self.scheduler:
             raise InputError("Give --workers for a new local cluster or --scheduler, not both.")
-        if (least := self.min_robust_accuracy) is None:
+        if not self.has_gate:
             return
-        if not 0 <= least <= 1:
-            raise InputError(f"Expected a least robust accuracy from 0 to 1, received {least:g}.")
+        for least in filter(None, (self.min_robust_accuracy, self.min_certified_accuracy)):
+            if not 0 <= least <= 1:
+                raise InputError(f"Expected a least accuracy from 0 to 1, received {least:g}.")
         if sum(map(len, self.budgets.values())) != 1:
             raise InputError("A gate needs exactly one budget, as --eps, --psr or --pnr.")
         if self.target is not None:

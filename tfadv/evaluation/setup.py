@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfadv.api.transfer import TransferTarget
-from tfadv.attacks import Method
+from tfadv.attacks import Auto, Method
 from tfadv.classifier.classifier import ModelLike, as_classifier
 from tfadv.data import Dataset, select
 from tfadv.data.labels import positions
 from tfadv.engine.budgets import check_span
 from tfadv.engine.prepare import prepare
 from tfadv.engine.problem import Problem
+from tfadv.engine.proofs import why_no_proof
 from tfadv.engine.runner import Runner
 from tfadv.errors import InputError
 from tfadv.evaluation.gate import with_auto
@@ -42,8 +43,8 @@ def set_up(
     levels = list(map(read_budget, options.eps))
     for attack in attacks:
         attack.check_threat(norm)
-    if options.min_robust_accuracy is not None:
-        attacks = with_auto(attacks)
+    if options.has_gate or options.prove is not None:
+        attacks = with_auto(attacks, options.seconds_to_prove)
 
     classifier = as_classifier(model)
     selection = selected(source, classifier, options)
@@ -60,8 +61,10 @@ def set_up(
         index=index,
         any_order=True,
     )
-    if options.min_robust_accuracy is not None and problem.data.y is None:
+    if options.has_gate and problem.data.y is None:
         raise InputError(f"A gate needs real labels, and {data.source} is used without any.")
+    if options.min_certified_accuracy is not None and (why := why_no_proof(problem, Auto(prove=0))):
+        raise InputError(f"A gate on certified accuracy cannot pass. {why}")
     if mask is not None and not np.any(mask):
         raise InputError("No value may change: the mask is false everywhere.")
     if levels:

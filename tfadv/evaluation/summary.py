@@ -14,6 +14,7 @@ from tfadv.attacks import Method
 from tfadv.data.labels import distinct
 from tfadv.engine.limits import changeable
 from tfadv.engine.problem import Problem
+from tfadv.engine.proofs import why_no_proof
 from tfadv.errors import InputError, NoGradient
 from tfadv.evaluation.options import Options
 from tfadv.evaluation.worker import Worker
@@ -23,7 +24,7 @@ from tfadv.storage.schema import FORMAT, Json, Run, plain
 
 _LIBRARIES = ("tensorflow", "keras", "numpy")
 _CURVE_POINTS = 200
-_STATUSES = ("broken", "survived", "untested")
+_STATUSES = ("broken", "proved", "survived", "untested")
 
 
 def settings(worker: Worker, options: Options) -> Json:
@@ -73,6 +74,7 @@ def summarise(
 
     clean = verdicts[0]
     notes = [*problem.notes, *problem.cautions, *shared["notes"], *checkpoints.notes]
+    notes += filter(None, (why_no_proof(problem, attack) for attack in worker.attacks))
     run = {
         "format": FORMAT,
         "rows": len(clean),
@@ -119,6 +121,7 @@ def _scores(problem: Problem, attack: str, eps: float, result: Verdicts) -> Json
         "typed": problem.budgets.typed.get(eps),
         "robust_accuracy": result.robust_accuracy,
         "robust_accuracy_interval": metrics.interval(result.robust, result.weight),
+        "certified_accuracy": result.certified_accuracy,
         "by_class": {names[int(k)] if names else k: v for k, v in by_class.items()},
     }
     if data.snr is not None:

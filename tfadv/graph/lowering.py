@@ -1,7 +1,7 @@
 """Restate TensorFlow's operations as the few that the rewrites know, all in channels_last."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -30,7 +30,7 @@ def lower(node: Node, _sole: bool) -> Node | None:
     if node.attrs.get("T") != tf.float32 or len(node.parents) != 1:
         return None
     if node.attrs.get("data_format") == b"NCHW":
-        return _channels_last(node)
+        return channels_last(node, lambda inner: lower(inner, True))
     (x,) = node.parents
     first = node.inputs[0] is x
     constant = node.inputs[-1 if first else 0]
@@ -102,8 +102,8 @@ def _pool(node: Node, x: Node) -> Node | None:
     return Node("pool", (x,), node.shape, {"window": window, "shape": node.shape})
 
 
-def _channels_last(node: Node) -> Node | None:
-    """The restated channels_first node, between two transposes."""
+def channels_last(node: Node, restate: Callable[[Node], Node | None]) -> Node | None:
+    """A channels_first node as `restate` gives it, between two transposes."""
     if not isinstance(node.inputs[0], Node):
         return None
     rank = len(node.shape)
@@ -111,6 +111,8 @@ def _channels_last(node: Node) -> Node | None:
     attrs = {**node.attrs, "data_format": b"NHWC"}
     for name in {"strides", "dilations", "ksize"} & set(attrs):
         attrs[name] = [attrs[name][axis] for axis in order]
+    if pads := attrs.get("explicit_paddings"):
+        attrs["explicit_paddings"] = [pads[2 * axis + side] for axis in order for side in (0, 1)]
     inputs = (transpose(node.inputs[0], order), *node.inputs[1:])
-    lowered = lower(Node(node.op, inputs, tuple(node.shape[i] for i in order), attrs), True)
+    lowered = restate(Node(node.op, inputs, tuple(node.shape[i] for i in order), attrs))
     return lowered and transpose(lowered, np.argsort(order).tolist())

@@ -74,6 +74,16 @@ def smoothed_copy(logits: Function, batch: Features, frozen: Node | None) -> Nod
     return rewritten
 
 
+def frozen(logits: Function, shape: tuple[int, ...]) -> Node:
+    """The untouched graph.
+
+    Raises:
+        Unsupported: With the reason why it cannot be read.
+    """
+    with _or_unsupported():
+        return _frozen(logits, shape)
+
+
 def _frozen(logits: Function, shape: tuple[int, ...]) -> Node:
     traced = trace(logits, shape)
     return program.read(freeze(traced) if calls_others(traced) else traced)

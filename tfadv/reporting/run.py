@@ -69,6 +69,18 @@ def accuracy(
             (line,) = axes.plot(eps, robust, marker + "-" * (not whole), label=f" {name}")
             low, high = zip(*(e["robust_accuracy_interval"] for e in entries), strict=True)
             axes.vlines(eps, low, high, color=line.get_color(), alpha=0.5)
+            if None not in (proved := [entry.get("certified_accuracy") for entry in entries]):
+                colour = line.get_color()
+                axes.plot(
+                    eps,
+                    proved,
+                    ":",
+                    marker="_",
+                    markersize=12,
+                    color=colour,
+                    label=f" {name}: proved",
+                )
+                axes.fill_between(eps, proved, robust, color=colour, alpha=0.15, linewidth=0)
             if whole:
                 wholes.append((whole, line.get_color()))
         for whole, colour in wholes:

@@ -64,23 +64,40 @@ def verdict(run: Run) -> str:
         text = f"The model is right on {clean:.1%} of {run['rows']:,} samples, and on {left}"
     else:
         text = f"The model keeps its prediction on {left} of {run['rows']:,} samples"
+    if (certified := entry.get("certified_accuracy")) is not None:
+        attack += f"; {certified:.1%} are proved to withstand any attack"
     end = "; this may mislead, so read the warnings." if run["warnings"] else "."
     return f"{text} under {attack}{end}"
 
 
 def gate(outcome: Gate, has_warnings: bool) -> str:
-    accuracy = f"robust accuracy {_percent(outcome['robust_accuracy'])}"
-    required = f"the required {_percent(outcome['min_robust_accuracy'])}"
+    both = (
+        ("robust", outcome["robust_accuracy"], outcome["min_robust_accuracy"]),
+        (
+            "certified",
+            outcome.get("certified_accuracy") or 0,
+            outcome.get("min_certified_accuracy"),
+        ),
+    )
+    levels = [(kind, found, least) for kind, found, least in both if least is not None]
+
+    def said(verb: str, which: list[tuple[str, float, float]]) -> str:
+        return " and ".join(
+            f"{kind} accuracy {_percent(found)} {verb} the required {_percent(least)}"
+            for kind, found, least in which
+        )
+
     counts = {"untested": outcome.get("untested"), "dropped": outcome.get("dropped")}
     unproven = " and ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     end = f" It counts {unproven} samples as broken." if unproven else ""
-    if outcome["robust_accuracy"] < outcome["min_robust_accuracy"]:
-        return f"FAILED: {accuracy} is below {required}.{end}"
+    if missed := [level for level in levels if level[1] < level[2]]:
+        return f"FAILED: {said('is below', missed)}.{end}"
     if needed := outcome.get("samples_needed"):
-        return f"FAILED: too few samples to tell; showing {required} takes at least {needed:,}."
+        highest = _percent(max(least for *_, least in levels))
+        return f"FAILED: too few samples to tell; showing {highest} takes at least {needed:,}."
     if has_warnings:
-        return f"FAILED: {accuracy} meets {required}, but the warnings show that it may mislead."
-    return f"PASSED: {accuracy} meets {required}.{end}"
+        return f"FAILED: {said('meets', levels)}, but the warnings show that it may mislead."
+    return f"PASSED: {said('meets', levels)}.{end}"
 
 
 def _percent(rate: float) -> str:
@@ -100,6 +117,8 @@ def tables(run: Run) -> list[Table]:
 
 
 def attacks(run: Run) -> Table:
+    has_proofs = any(entry.get("certified_accuracy") is not None for entry in run["attacks"])
+
     def cells(entry: Entry) -> list[str]:
         robust = share(entry["robust_accuracy"], entry["robust_accuracy_interval"])
         row = [
@@ -110,12 +129,22 @@ def attacks(run: Run) -> Table:
             share(entry["success_rate"]),
             f"{entry['seconds']:.2f}",
         ]
+        if has_proofs:
+            row.insert(4, share(entry.get("certified_accuracy")))
         if missed := entry.get("taken_for_benign"):
             row.append(f"{share(missed['clean'])} → {share(missed['attacked'])}")
         return row
 
     measure = "robust accuracy" if run["labelled"] else "prediction unchanged"
-    headings = ["attack", "norm", _unit(run), measure, "success", "seconds"]
+    headings = [
+        "attack",
+        "norm",
+        _unit(run),
+        measure,
+        *["proved"] * has_proofs,
+        "success",
+        "seconds",
+    ]
     headings += ["seen as benign"] * ("taken_for_benign" in run["attacks"][0])
     caption = "Each attack at each budget, with 95% intervals"
     if run["labelled"]:

@@ -62,6 +62,7 @@ class Scores(TypedDict):
     typed: NotRequired[str | None]
     robust_accuracy: float
     robust_accuracy_interval: Interval
+    certified_accuracy: NotRequired[Rate]
     by_class: dict[str, Group]
     by_snr: NotRequired[dict[str, Group]]
     curve: NotRequired[Curve | None]
@@ -97,8 +98,10 @@ class ColumnBudget(TypedDict):
 
 
 class Gate(TypedDict):
-    min_robust_accuracy: float
+    min_robust_accuracy: float | None
     robust_accuracy: float
+    min_certified_accuracy: NotRequired[float | None]
+    certified_accuracy: NotRequired[Rate]
     passed: bool
     untested: NotRequired[int]
     dropped: NotRequired[int]

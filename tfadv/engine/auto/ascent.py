@@ -52,10 +52,11 @@ class Ascent:
         self.gained = np.ones(len(index), bool)
         self.within_reach = np.ones(len(index), bool)
         self._margin = np.full(len(index), -np.inf)
+        self._open_rivals = np.ones((len(index), trials.problem.model.class_count), bool)
 
     @property
     def unbroken(self) -> Flags:
-        return ~self.trials.result.succeeds_within(self.budget, self.index)
+        return self.trials.is_open(self.index, self.budget)
 
     def run(self, *, thorough: bool, small_steps: bool) -> None:
         """Two short searches, a test of the gradient, the rivals, and more for close samples."""
@@ -63,6 +64,10 @@ class Ascent:
         self.signs |= first.saw_nan * np.uint8(Sign.NAN)
         if not len(left := np.flatnonzero(self.unbroken)):
             return
+        if thorough and (prover := self.trials.prover) is not None:
+            self._open_rivals[left] = prover.bound(self.index[left], self.budget[left])
+            if not len(left := np.flatnonzero(self.unbroken)):
+                return
         margins = first.state["margins"]
         plain = self._climb(left, ANY_RIVAL, 0.06, softness=0.0)
         margins[left] = np.maximum(margins[left], plain.state["margins"])
@@ -124,6 +129,8 @@ class Ascent:
         softness: ArrayLike = SOFTNESS,
     ) -> None:
         """Climb the `wanted` margins of the samples `left`, once for each softness."""
+        if self.trials.prover is not None:
+            wanted = wanted & self._open_rivals[left]
         samples, rivals = np.nonzero(wanted & self.unbroken[left, None])
         if not len(samples):
             return

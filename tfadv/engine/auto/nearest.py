@@ -10,6 +10,7 @@ from tfadv.attacks.base import State, Task
 from tfadv.classifier.model import Access
 from tfadv.engine.auto.suite import Suite
 from tfadv.engine.auto.trials import ModelAt, Trials, chosen
+from tfadv.engine.proofs import prover_for
 from tfadv.engine.runner import Runner
 from tfadv.engine.shard import Shard
 from tfadv.result import Index, Result, Sign
@@ -33,6 +34,8 @@ def nearest_examples(runner: Runner, shard: Shard, auto: Auto) -> Result:
     trials = Trials(runner, shard, limit, batch_size)
     suite = Suite(trials, auto)
     result = trials.result
+    if auto.proofs and np.isfinite(budgets).all():
+        trials.prover = prover_for(trials.judge, at_any_size=auto.prove is not None)
     can_change = trials.constraints.can_change() & (trials.region.eps > 0)
     index = np.flatnonzero(~result.success & can_change)
 
@@ -45,6 +48,9 @@ def nearest_examples(runner: Runner, shard: Shard, auto: Auto) -> Result:
     else:
         index = index[~result.success[index]]
         suite.attack(index, limit[index])
+    if trials.prover is not None:
+        share = len(shard) / runner.sample_count
+        trials.prover.certify(budgets, None if auto.prove is None else share * auto.prove)
     result.masked |= result.signs & Sign.CLOSE_VOTE != 0
     if not is_curve:
         result.masked &= ~result.success

@@ -101,7 +101,9 @@ class Suite:
 
     def _check_unbounded(self, ascent: Ascent) -> None:
         """A sound gradient leads to the boundary, given room enough."""
-        (which,) = np.nonzero(~self.result.success[ascent.index] & (ascent.signs == 0))
+        (which,) = np.nonzero(
+            ~self.result.success[ascent.index] & ascent.unbroken & (ascent.signs == 0)
+        )
         if not len(which):
             return
         index = ascent.index[which]

@@ -15,6 +15,7 @@ from tfadv.attacks.climb import Climb
 from tfadv.classifier.model import Access, SearchModel
 from tfadv.engine.judge import Judge
 from tfadv.engine.kernel import Kernel, Progress
+from tfadv.engine.proofs.prover import Prover
 from tfadv.engine.runner import Runner
 from tfadv.engine.scheduler import run_to_end, take
 from tfadv.engine.shard import Shard
@@ -53,6 +54,7 @@ class Trials:
         climb: The one gradient search, so that only one loop is compiled for it.
         result: Each sample's nearest example so far.
         region: The samples' limits. Each trial has a budget of its own.
+        prover: Proves samples, if the problem allows that and it is wanted.
         unconfirmed: The samples for which a search was fooled, but not the judge.
     """
 
@@ -67,6 +69,7 @@ class Trials:
         self.result.found_by = np.full(len(shard), "", "U16")
         self.judge = Judge(self.problem, shard, self.constraints, self.result, runner.batch_size)
         self.climb = Climb(seeks=bool(np.isinf(limit).any()) and shard.threat.norm != "l0")
+        self.prover: Prover | None = None
         self.unconfirmed = np.zeros(len(shard), bool)
         self.nearest_delta = np.zeros_like(self.region.origin)
         rng = np.random.default_rng(runner.seed)
@@ -76,6 +79,13 @@ class Trials:
     def width(self) -> int:
         """The values in a sample."""
         return math.prod(self.region.origin.shape[1:])
+
+    def is_open(self, index: Index, budget: Floats) -> Flags:
+        """Neither broken nor proved at its budget."""
+        radius = self.result.proved_within
+        return ~self.result.succeeds_within(budget, index) & (
+            radius is None or radius[index] < budget
+        )
 
     def noise(self, task: Task) -> tf.Tensor:
         """Normal noise for each trial. A window of one long draw costs far less than a new one."""

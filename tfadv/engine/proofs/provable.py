@@ -1,0 +1,66 @@
+"""Whether a problem can be proved, and its model as the network that is bounded."""
+
+import dataclasses
+import threading
+import weakref
+
+import numpy as np
+import tensorflow as tf
+
+from tfadv.classifier.traced import TracedModel
+from tfadv.encoding import ArrayEncoding, TableEncoding
+from tfadv.engine.problem import Problem
+from tfadv.graph import tuning
+from tfadv.graph.program import Unsupported
+from tfadv.proof.network import Network
+
+_SMALL = 2**17  # Weights. For a larger network, bounds cost more than the attacks that they save.
+_KNOWN: weakref.WeakKeyDictionary[TracedModel, "Provable | str"] = weakref.WeakKeyDictionary()
+_BUILDING = threading.Lock()
+
+
+@dataclasses.dataclass(frozen=True)
+class Provable:
+    """The network, and the value below which a margin is safe from the model's head."""
+
+    network: Network
+    enough: float
+
+
+def provable(problem: Problem, at_any_size: bool) -> Provable | str:
+    """The problem's network, or why there is no proof."""
+    model = problem.model
+    if not isinstance(model, TracedModel) or model.is_opaque:
+        return "the model runs outside TensorFlow, or has a surrogate"
+    if problem.threat.norm not in ("linf", "l2") or problem.target is not None:
+        return "proofs are for L∞ and L2, with no target"
+    if model.is_random:
+        return "the model is random"
+    sizes = model.batch_sizes
+    if not at_any_size and (sizes.products or sizes.weight_count > _SMALL or sizes.widest > 2**12):
+        return "the network is too large for bounds to save time; see --prove"
+    with _BUILDING:
+        if model not in _KNOWN:
+            try:
+                _KNOWN[model] = _built(problem, model)
+            except Unsupported as reason:
+                _KNOWN[model] = str(reason)
+        return _KNOWN[model]
+
+
+def _built(problem: Problem, model: TracedModel) -> Provable:
+    encoding = problem.encoding
+    if isinstance(
+        encoding, TableEncoding
+    ):  # Its cells are the input, since one-hot ones never change.
+        if isinstance(problem.classifier.model, tuple):
+            raise Unsupported("it is an ensemble of a table's models")
+        cells = encoding.layout(tf.constant(model.probe)).numpy()
+        laid_out = ArrayEncoding(cells.dtype, cells=encoding.cells, groups=encoding.groups)
+        model = problem.classifier.traced(laid_out, cells, model.labelling)
+    network = Network.of(tuning.frozen(model.logits, (1, *model.shape)))
+    expected = model.numpy_logits(model.probe, len(model.probe))
+    found = network(model.probe.reshape(len(expected), -1).astype(float))
+    if not np.allclose(found, expected, atol=1e-3 * abs(expected).max() + 1e-6):
+        raise Unsupported("its layers, as they were read, do not give its logits")
+    return Provable(network, -model.head_noise)

@@ -1,0 +1,1 @@
+"""Prove that no example exists: linear bounds first, then branching and a solver."""
