@@ -94,12 +94,10 @@ def flows(table: Path, seconds: float = 30) -> None:
     data = tfadv.data.load(table)
     seen, unseen = tfadv.utils.usercode.find(f"{ROOT}/train/moore.py:split")(data, 0)
     for name, model in flow_models(data, seen):
-        took, run = timed(
-            lambda: tfadv.evaluate(model, data, rows=unseen, limit=200, prove=seconds)
-        )  # noqa: B023
-        cells = [
-            f"{e['certified_accuracy']:.1%} to {e['robust_accuracy']:.1%}" for e in run["attacks"]
-        ]
+        options = {"rows": unseen, "limit": 200, "prove": seconds}
+        took, run = timed(partial(tfadv.evaluate, model, data, **options))
+        pairs = [(each["certified_accuracy"], each["robust_accuracy"]) for each in run["attacks"]]
+        cells = [f"{proved:.1%} to {unbroken:.1%}" for proved, unbroken in pairs]
         print(f"{name}: {', '.join(cells)}; {took:.0f} s.")
 
 

@@ -225,7 +225,9 @@ def test_the_command_reports_and_gates_both_sides(tmp_path, command):
         entry["robust_accuracy"] for entry in run["attacks"]
     ] and small > large > 0
     assert "proved to withstand" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
-    code, output, _ = command(*arguments, "--eps", 0.4, "--min-certified-accuracy", large + 0.01)
+    code, output, _ = command(
+        *arguments, "--eps", 0.4, "--prove", 0, "--min-certified-accuracy", large + 0.01
+    )
     assert code == 3 and "FAILED: certified accuracy" in output
     assert command(*arguments, "--eps", 0.1, "--min-certified-accuracy", large)[0] == 0
 

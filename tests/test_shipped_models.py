@@ -13,6 +13,7 @@ import pytest
 import tensorflow as tf
 from helpers import body, predict, rows, sequential
 from keras import layers
+from scipy import special
 from sklearn import compose, ensemble, impute, linear_model, pipeline, preprocessing
 
 import tfadv
@@ -496,3 +497,32 @@ def test_named_inputs_take_a_table_by_name(with_feature_space):
     assert run["spreads"] == pytest.approx({**frame[["size", "rate"]].std(ddof=0), "port": 0}, 1e-5)
     tfadv.export("m.keras", "saved", data=frame)
     np.testing.assert_array_equal(Classifier("saved").predict(frame[5:9]), run.verdicts[0].y[5:9])
+
+
+def test_slips_that_would_make_a_model_look_robust_are_refused():
+    with pytest.raises(InputError, match=r"never below 0.*--threshold"):
+        tfadv.evaluate(lambda x: (np.asarray(x) ** 2).mean(axis=1), (X, [1] * 16))
+    backwards = Classifier(lambda x: x @ WEIGHTS, gradient=lambda x, weights: -weights @ WEIGHTS.T)
+    with pytest.raises(InputError, match="do not change as its gradient says"):
+        tfadv.run(backwards, X, Y, threat=Threat("linf", 0.1))
+    with pytest.raises(InputError, match="surrogate with gradients"):
+        Classifier(linear(), surrogate=as_onnx("m.onnx"))
+    sigmoids = Classifier(lambda x: special.expit(np.asarray(x) @ WEIGHTS))
+    np.testing.assert_array_equal(sigmoids.predict(X), np.greater(X @ WEIGHTS, 0))
+
+
+def test_a_pipeline_of_logarithms_with_labels_of_either_sign_and_a_twin():
+    frame = pd.DataFrame(np.exp(np.float64(X)), columns=list("abcdef"))
+    logarithms = preprocessing.FunctionTransformer(np.log1p)
+    whole = pipeline.make_pipeline(logarithms, linear_model.LogisticRegression())
+    y = whole.fit(frame, np.where(X[:, 0] > 0, 1, -1)).predict(frame)
+    twin = sequential(layers.Dense(1, "sigmoid"), shape=(6,))
+    twin.set_weights([whole[-1].coef_.T, whole[-1].intercept_])
+    options = {"attack": tfadv.Auto(queries=100), "threat": Threat("linf", 0.2)}
+    alone, twinned = (
+        tfadv.run(model, frame, y, **options)
+        for model in (whole, Classifier(whole, surrogate=twin))
+    )
+    assert alone.success.any() and alone.success.tolist() == twinned.success.tolist()
+    signs = tfadv.run(lambda x: np.where(x[:, 0] > 0, 1, -1), X, np.sign(X[:, 0]), **options)
+    assert signs.success.tolist() == (abs(X[:, 0]) < 0.2).tolist()

@@ -82,7 +82,7 @@ class TransferTarget:
         self.numbers = np.arange(target.class_count)
         if classifier.classes and data.classes:
             self.numbers = positions(classifier.classes, data.classes, self.name)
-        elif classifier.classes and are_numbers(classifier.classes):
+        elif are_numbers(classifier.classes or ()) and "0" in (classifier.classes or ()):
             self.numbers = np.array(classifier.classes, np.int64)
         elif not target.is_open_ended and (
             target.class_count < least or class_count not in (None, target.class_count)

@@ -20,6 +20,7 @@ from tfadv.classifier.gradcam import grad_cam
 from tfadv.classifier.image_shapes import image_shape
 from tfadv.classifier.model import Labelling, Model
 from tfadv.classifier.opaque.base import Opaque
+from tfadv.classifier.opaque.estimator import Estimator
 from tfadv.classifier.opaque.function import NumpyFunction
 from tfadv.classifier.opaque.model import Gradient, OpaqueModel
 from tfadv.classifier.opening import Attributes, brought_by, combined
@@ -278,8 +279,6 @@ class Classifier:
         if self.surrogate is None:
             return self.traced(encoding, features, labelling)
         twin = self.surrogate.as_part_of(self, encoding, features)
-        if twin.is_opaque and self.surrogate.gradient is None:
-            raise InputError("Expected a surrogate with gradients, such as a Keras model.")
         labelling = dataclasses.replace(labelling, count=twin.class_count, is_complete=True)
         return self._twinned(self.traced(encoding, features, labelling), twin)
 
@@ -466,7 +465,12 @@ def _opened(model: Any, given: Attributes) -> Attributes:
 def _with_surrogate(own: Attributes) -> Attributes:
     """A twin takes the model's input. So each gets what only the other knows about that."""
     twin = as_classifier(own["surrogate"])
-    if getattr(own["model"], "scaling", None):  # It takes raw columns, whatever the twin does.
+    if isinstance(twin.model, Opaque):
+        raise InputError("Expected a surrogate with gradients, such as a Keras model.")
+    if isinstance(model := own["model"], Estimator):  # It takes raw columns.
+        is_bare = not (twin.preprocess or twin.scaling or twin.encoding)
+        if is_bare and len(getattr(model.estimator, "steps", ())) > 1:
+            twin = Classifier(twin, preprocess=model.estimator[:-1])
         return own | {"surrogate": twin}
     settings: Attributes = {
         "preprocess": own.get("preprocess") if twin.preprocess is None else None

@@ -84,6 +84,7 @@ class Model(Protocol):
         class_count: How many classes it tells apart.
         multi_label: Whether a sample has a set of labels, each with a logit that is 0 at its
             threshold. A label is then a row of 0 and 1.
+        has_sigmoids: Whether it ends in several sigmoids.
         is_opaque: Whether it runs outside TensorFlow, so that a missing gradient is no fault.
         is_open_ended: Whether its last class stands for all that are not known.
         has_surrogate: Whether its gradients are another model's.
@@ -95,6 +96,7 @@ class Model(Protocol):
 
     class_count: int
     multi_label: bool
+    has_sigmoids: bool
     is_opaque: bool
     is_open_ended: bool
     has_surrogate: bool

@@ -15,6 +15,7 @@ from tfadv.graph.program import ordered
 
 _RESHAPING = ("InputLayer", "Reshape", "Flatten")
 _LOOKUPS = ("StringLookup", "IntegerLookup", "CategoryEncoding", "Hashing", "Embedding")
+_DOMAINS: dict[object, float] = {np.log1p: -0.999, np.log: 1e-6, np.sqrt: 0.0}
 
 Known = dict[int, tuple[float, float]]  # Some inputs' centres and spreads.
 
@@ -30,6 +31,7 @@ class Scaling:
         by_column: Whether it takes whole columns, and deals with the nominal ones itself.
         keeps_missing: Whether it deals with missing cells itself.
         text: The positions of the inputs that it takes as text.
+        lowest: For each input that it takes the logarithm or root of, its position and limit.
         integer: The names of those that it takes as integers.
     """
 
@@ -39,6 +41,7 @@ class Scaling:
     by_column: bool = False
     keeps_missing: bool = False
     text: tuple[int, ...] = ()
+    lowest: tuple[tuple[int, float], ...] = ()
     integer: tuple[str, ...] = ()
 
 
@@ -93,8 +96,11 @@ def of_transformer(fitted: Any) -> Scaling:
     count = fitted.n_features_in_
     known: Known = {}
     text = set[int]()
+    lowest: dict[int, float] = {}
     for steps, columns in _branches(fitted, list(range(count))):
         first = next((step for step in steps if not kind_of(step).endswith("Imputer")), None)
+        if (function := getattr(first, "func", None)) in _DOMAINS:
+            lowest |= dict.fromkeys(columns, _DOMAINS[function])
         if is_scaler(first):
             known |= dict(zip(columns, zip(*centre_and_spread(first), strict=True), strict=False))
         for column, values in zip(columns, getattr(first, "categories_", ()), strict=False):
@@ -109,6 +115,7 @@ def of_transformer(fitted: Any) -> Scaling:
         and (bool(text) or hasattr(fitted, "transformers_") or hasattr(fitted, "steps")),
         keeps_missing=is_whole,
         text=tuple(sorted(text)),
+        lowest=tuple(lowest.items()),
     )
 
 

@@ -26,6 +26,7 @@ class WithSurrogate:
     """
 
     multi_label = False
+    has_sigmoids = False
     is_opaque = False
     is_open_ended = False
     has_surrogate = True

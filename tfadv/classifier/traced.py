@@ -1,5 +1,6 @@
 """A TensorFlow model traced for one shape of sample: its labels, true logits and tuned copy."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -71,6 +72,8 @@ class TracedModel:
 
         self._graph, self._before_head, head_kind = self._cut_head()
         self.labelling = labelling
+        head_kind = head_kind or self._head_by_values(outputs)
+        self.has_sigmoids = head_kind == "Sigmoid" and self.width > 1
         self.multi_label = self._is_multi_label(labelling, head_kind)
         self._probabilities = self._before_head is None and self._gives_probabilities(outputs)
         self._squashed = self._before_head is not None or self._probabilities
@@ -272,6 +275,11 @@ class TracedModel:
 
     def _checked_threshold(self, threshold: float | None) -> float:
         if threshold is None:
+            if self.width == 1 and not self._squashed and self._far_outputs.min() >= 0:
+                raise InputError(
+                    "The model's one score is never below 0, and is no probability. Give the "
+                    "--threshold above which it means class 1."
+                )
             return 0.5 if self._squashed else 0.0
         if not self._has_threshold:
             raise InputError(
@@ -318,8 +326,25 @@ class TracedModel:
             totals = outputs.reshape(-1, self.width).sum(axis=1)
             return bool(outputs.min() >= 0 and np.allclose(totals, 1, atol=self._SUM_ERROR))
         # A raw score leaves [0, 1] on extreme input; a probability cannot.
-        far = [self._outputs(self.probe * factor + factor) for factor in (-1e4, 1e4)]
-        return not any(np.any(values < 0) or np.any(values > 1) for values in (outputs, *far))
+        return not (np.any(outputs < 0) or np.any(outputs > 1) or self._leaves_0_to_1)
+
+    @property
+    def _leaves_0_to_1(self) -> bool:
+        return bool(np.any(self._far_outputs < 0) or np.any(self._far_outputs > 1))
+
+    @functools.cached_property
+    def _far_outputs(self) -> np.ndarray:
+        """For the first samples, and for extreme ones on every side."""
+        far = [self.probe * factor + shift for factor in (-1e4, 1e4) for shift in (0, factor)]
+        found = [self._outputs(self.probe).numpy()]
+        for x in far:
+            with contextlib.suppress(tf.errors.OpError):  # The model may refuse them.
+                found.append(self._outputs(x).numpy())
+        return np.concatenate(found)
+
+    def _head_by_values(self, outputs: np.ndarray) -> str | None:
+        """A graph shows its head, so only a model that has none needs this."""
+        return None
 
 
 def _products(op: tf.Operation) -> int:

@@ -40,6 +40,7 @@ def completed(
         if threat.integer is None or np.ndim(threat.integer):
             integer = declared if integer is None else _either(integer, declared)
         scale, unit = _table_unit(classifier, data, encoding)
+        bounds = bounds or _where_defined(classifier, data, encoding)
     elif classifier.pixels and data.pixel_range:
         bounds = data.pixel_range
     elif classifier.pixels:
@@ -145,6 +146,16 @@ def unscaled_columns(classifier: Classifier, encoding: Encoding) -> list[str]:
         encoding.columns, encoding.by_column(np.isnan(scaling.spreads).tolist()), strict=True
     )
     return [column.name for column, is_bare in pairs if is_bare == 1 and column.values is None]
+
+
+def _where_defined(classifier: Classifier, data: Dataset, encoding: TableEncoding) -> Bounds | None:
+    """A column that the model takes the logarithm of stays where that has a value."""
+    scaling = classifier.scaling
+    if not (scaling and scaling.lowest and len(scaling.spreads) == encoding.input_count):
+        return None
+    limits = dict(scaling.lowest)
+    low = encoding.by_column([limits.get(i, -np.inf) for i in range(encoding.input_count)])
+    return np.fmin(np.where(np.isnan(low), -np.inf, low), np.fmin.reduce(data.x[:])), np.inf
 
 
 def _normalised(pixels: Pixels, data: Dataset, check: bool) -> tuple[Bounds, Floats | None]:

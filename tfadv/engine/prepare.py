@@ -83,7 +83,9 @@ def prepare(
     span = limits.pixel_span(complete, classifier, data, unit)
     notes = [*_notes(data, classifier, threat, unit), *_model_notes(traced)]
     if unit == "model" and (bare := limits.unscaled_columns(classifier, encoding)):
-        notes.append(f"In standard deviations, as the model does not scale them: {listed(bare)}.")
+        notes.append(
+            f"In standard deviations, as the model has no linear scaling for them: {listed(bare)}."
+        )
     if decibels is not None:
         chosen = in_decibels(budgets or (), decibels, data, threat.norm)
         notes += [_PNR] * (decibels == "pnr")
@@ -150,6 +152,9 @@ def _is_settled(given: Dataset, classifier: Classifier) -> bool:
 
 def with_model_classes(data: Dataset, classifier: Classifier) -> Dataset:
     """The data with the model's class numbers; -1 marks a class that the model lacks."""
+    y = None if classifier.classes or data.classes else data.y
+    if y is not None and y.ndim == 1 and y.min() == -1 and np.all(abs(y) == 1):
+        return dataclasses.replace(data, y=(y + 1) // 2, classes=("-1", "1"))
     if data.free_labels and classifier.classes is None:
         return dataclasses.replace(data, y=None, classes=None)
     return data.labelled_as(classifier.classes)
@@ -247,6 +252,10 @@ def _model_notes(model: Model) -> list[str]:
     notes = []
     if model.multi_label:
         notes.append("A sample counts as correct only if the model gives its whole set of labels.")
+    elif model.has_sigmoids:
+        notes.append(
+            "The model ends in several sigmoids, and the highest counts; see --multi-label."
+        )
     if model.has_surrogate:
         notes.append("Attacks follow the surrogate's gradients, and the model itself judges.")
     if model.is_opaque and (access := model.access(PROBE_SIZE)) < Access.GRADIENTS:

@@ -61,7 +61,7 @@ class Problem:
     def traced(self) -> TracedModel:
         """The model, for what needs its TensorFlow graph."""
         if not isinstance(self.model, TracedModel) or self.model.is_opaque:
-            raise InputError("Expected a TensorFlow model, with no surrogate.")
+            raise InputError("This needs a TensorFlow model by itself, such as a Keras one.")
         return self.model
 
     def shard_indices(self, most: int | None = None) -> list[Index]:

@@ -62,7 +62,7 @@ class Options:
         shard_rows: Samples in each shard, the unit of resuming and of a worker's work.
         min_robust_accuracy: Exit with 3 unless the run shows at least this fraction. It needs one
             budget and real labels, and always runs auto.
-        min_certified_accuracy: The same for the fraction that is proved. It implies --prove 0.
+        min_certified_accuracy: The same for the fraction that is proved. It implies --prove 60.
         prove: Bound a network of any size, and spend up to so many seconds on what stays open.
         seed: Fixes the choice of samples and the attacks' random draws.
         out: The run folder; a stopped run in it carries on. The command's default is a new one
@@ -128,7 +128,7 @@ class Options:
 
     @property
     def seconds_to_prove(self) -> float | None:
-        return 0 if self.prove is None and self.min_certified_accuracy is not None else self.prove
+        return 60 if self.prove is None and self.min_certified_accuracy is not None else self.prove
 
     @property
     def reading(self) -> dict[str, Any]:

@@ -74,6 +74,12 @@ def summarise(
 
     clean = verdicts[0]
     notes = [*problem.notes, *problem.cautions, *shared["notes"], *checkpoints.notes]
+    notes += [
+        f"{other['target']} is right on only {other['clean_accuracy']:.1%} of the clean samples; "
+        "check its input and the order of its classes."
+        for other in entries[0].get("transfer", ())
+        if other["clean_accuracy"] < clean.clean_accuracy / 2
+    ]
     notes += filter(None, (why_no_proof(problem, attack) for attack in worker.attacks))
     run = {
         "format": FORMAT,
@@ -233,7 +239,7 @@ def _column_budgets(problem: Problem) -> list[Json] | None:
     if columns is None or threat.norm == "l0" or np.ndim(np.asarray(threat.scale)) > 1:
         return None
     table = problem.data.table_sample()
-    median = np.median(encoding.values(table), axis=0)
+    median = np.ma.median(np.ma.masked_invalid(table), axis=0).filled(0)
     scale = np.asarray(1.0 if threat.scale is None else threat.scale)
     changes = [
         encoding.unscale(encoding.scale(median) + eps * scale) - median

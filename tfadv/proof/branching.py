@@ -17,19 +17,21 @@ class Branching:
     """One sample's search, which can be taken up again. It starts with α-CROWN on the whole.
 
     Attributes:
+        is_tightened: Whether the ReLUs' own intervals were fitted first, which is slow.
         gap: That first bound, by which samples are ranked.
         example: A `delta` that may fool the model, once one is met.
         is_stuck: Whether splitting cannot settle it.
     """
 
-    def __init__(self, relaxation: Relaxation, enough: float):
+    def __init__(self, relaxation: Relaxation, enough: float, tighten: bool):
+        self.is_tightened = tighten
         self.relaxation = relaxation
         self.enough = enough
         self.example: Floats | None = None
         self.is_stuck = False
         whole = relaxation.whole(len(relaxation.margins.constant))
         found = relaxation.optimised(relaxation.margins, whole, _FIRST_STEPS, enough)
-        if len(left := np.flatnonzero(~(found.highest < enough))):
+        if tighten and len(left := np.flatnonzero(~(found.highest < enough))):
             relaxation.tighten(_FIRST_STEPS // 2)
             whole = found.cases.take(left)._replace(sides=relaxation.whole(len(left)).sides)
             found = relaxation.optimised(relaxation.margins, whole, _FIRST_STEPS, enough)
@@ -43,6 +45,15 @@ class Branching:
         return not (len(self._splits) or self.is_stuck)
 
     @property
+    def size(self) -> int:
+        """About how many numbers it holds."""
+        return (
+            self.relaxation.inputs.on_delta.size
+            + self.relaxation.inputs.on_relus.size
+            + 2 * self._waiting.slopes.size
+        )
+
+    @property
     def open_margins(self) -> np.ndarray:
         count = len(self.relaxation.margins.constant)
         return np.arange(count) if self.is_stuck else np.unique(self._waiting.row)
@@ -51,7 +62,7 @@ class Branching:
         """Depth first, so that few cases wait."""
         end = time.perf_counter() + seconds
         while len(self._splits) and not self.is_stuck and self.example is None:
-            if time.perf_counter() > end:
+            if time.perf_counter() >= end:
                 return
             rest = slice(0, max(len(self._splits) - _AT_ONCE, 0))
             taken = np.tile(np.arange(rest.stop, len(self._splits)), 2)

@@ -92,7 +92,7 @@ class Bounds:
         places = samples[rows], slopes.indices
         terms = slopes.data * self._shifts[number][places]
         terms += abs(slopes.data) * self.error[number][places]
-        constant = np.bincount(rows, terms, len(samples))
+        constant = np.bincount(rows, terms, len(samples)).astype(float)
         pending = {
             k: _dense((slopes @ matrix)[:, self.alive[k]]) for k, matrix in layer.weights.items()
         }

@@ -36,7 +36,7 @@ class Layer:
     def of(cls, affine: Affine, activation: Activation | None) -> "Layer":
         weights, sizes = (
             {
-                k: m.toarray() if m.nnz > _DENSE_FROM * math.prod(m.shape) else m
+                k: m.toarray() if max(m.nnz, 2**12) > _DENSE_FROM * math.prod(m.shape) else m
                 for k, m in own.items()
             }
             for own in (affine.weights, affine.sizes)

@@ -111,13 +111,21 @@ class Relaxation:
 
     def tighten(self, steps: int) -> None:
         """Narrow each later ReLU's interval, with lower lines that are fitted to it alone."""
-        for group in self.groups[1:]:
-            count = group.stop - group.start
+        for number, group in enumerate(self.groups[1:], 1):
+            earlier = slice(group.start)
+            inputs = self.inputs._replace(on_relus=self.inputs.on_relus[:, earlier])
+            before = dataclasses.replace(
+                self,
+                inputs=inputs.take(earlier),
+                groups=self.groups[:number],
+                lowest=self.lowest[earlier],
+                highest=self.highest[earlier],
+            )
             for sign, ends in ((1, self.highest), (-1, self.lowest)):
-                found = self.optimised(
-                    self.inputs.take(group, sign), self.whole(count), steps
-                ).highest
-                ends[group] = sign * np.minimum(sign * ends[group], found)
+                units = np.flatnonzero((self.lowest[group] < 0) & (self.highest[group] > 0))
+                units += group.start
+                found = before.optimised(inputs.take(units, sign), before.whole(len(units)), steps)
+                ends[units] = sign * np.minimum(sign * ends[units], found.highest)
 
     def optimised(self, rows: Rows, cases: Cases, steps: int, enough: float = 0.0) -> Outcome:
         """Descend on each case's bound until it is below `enough`. Any settings give a true one."""

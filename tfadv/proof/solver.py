@@ -10,6 +10,7 @@ from tfadv.result import Flags
 from tfadv.utils.arrays import Floats
 
 _TOLERANCE = 1e-4  # A hundred times HiGHS's own.
+_OUT_OF_TIME = 1
 _INFEASIBLE = 2
 
 
@@ -26,10 +27,16 @@ class Limits(NamedTuple):
         return bool(len(self.weights) or self.steps.any())
 
 
+class Solution(NamedTuple):
+    is_proved: bool
+    example: Floats | None  # A `delta` to try.
+    is_final: bool  # Whether more time would change nothing.
+
+
 def solve(
     relaxation: Relaxation, margin: int, limits: Limits, enough: float, seconds: float
-) -> tuple[bool, Floats | None]:
-    """Whether the margin stays below `enough`; and if it may not, a `delta` to try.
+) -> Solution:
+    """Find out whether the margin stays below `enough`.
 
     The variables are the values' changes, and each open ReLU's input, output and side.
     """
@@ -94,4 +101,7 @@ def solve(
         ),
         options={"time_limit": max(seconds, 1e-3)},
     )
-    return found.status == _INFEASIBLE, None if found.x is None else found.x[: len(unit)] * unit
+    example = None if found.x is None else found.x[: len(unit)] * unit
+    # SciPy gives a faulty model the same status as an infeasible one.
+    is_proved = found.status == _INFEASIBLE and "is infeasible" in found.message
+    return Solution(is_proved, example, found.status != _OUT_OF_TIME)

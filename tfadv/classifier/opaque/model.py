@@ -56,7 +56,10 @@ class OpaqueModel(TracedModel):
         self._output = output
         self._gradient = gradient
         self._names = source.classes or labelling.names
-        first = self._outputs_of(self._inputs(tf.constant(probe)).numpy())
+        self._has_run = False
+        inputs = self._inputs(tf.constant(probe)).numpy()
+        first = self._outputs_of(inputs)
+        self._has_run = True
         self.gives_labels = _are_labels(first, labelling)
         self._width = first[0].size
         if self.gives_labels:
@@ -71,6 +74,8 @@ class OpaqueModel(TracedModel):
         super().__init__(source, self._scores, probe, labelling)
         self.lock = contextlib.nullcontext() if source.is_thread_safe else threading.RLock()
         self.batch_sizes = AnyBatchSize(self.batch_sizes.widest, shared=source.is_thread_safe)
+        if gradient is not None:
+            self._check_gradient(inputs)
 
     def labels(self, features: np.ndarray, batch_size: int) -> Labels:
         """Without preprocessing, the model gets the values as they are saved, in float64."""
@@ -109,6 +114,25 @@ class OpaqueModel(TracedModel):
 
         return dataclasses.replace(exact, xla=False, for_active=some)
 
+    def _head_by_values(self, outputs: np.ndarray) -> str | None:
+        if self.gives_labels or self.width == 1 or outputs.min() < 0 or outputs.max() > 1:
+            return None
+        is_softmax = np.allclose(outputs.sum(axis=1), 1, atol=self._SUM_ERROR)
+        return None if is_softmax or self._leaves_0_to_1 else "Sigmoid"
+
+    def _check_gradient(self, x: np.ndarray) -> None:
+        """A small step along it should gain what it promises. A flat model cannot tell."""
+        weights = np.random.default_rng(0).normal(size=(len(x), self._width)).astype(np.float32)
+        gradient = self._gradient_of(x, weights)
+        step = np.float32(1e-3 * (abs(x).mean() or 1)) * np.sign(gradient)
+        gains = np.sum(weights * (self._scores_of(x + step) - self._scores_of(x - step)), axis=1)
+        promises = 2 * np.sum((gradient * step).reshape(len(x), -1), axis=1)
+        if not self.is_random and np.mean((gains != 0) & (gains < 0.5 * promises)) > 0.3:
+            raise InputError(
+                "The model's scores do not change as its gradient says. Expected gradient(x, "
+                "weights) to be that of (weights * scores).sum() with respect to x."
+            )
+
     def _inputs(self, features: tf.Tensor) -> tf.Tensor:
         x = self._encoding.layout(features)
         return x if self._preprocess is None else tf.convert_to_tensor(self._preprocess(x))
@@ -130,7 +154,12 @@ class OpaqueModel(TracedModel):
         return forward(tf.stop_gradient(x)) if self._gradient is None else with_gradient(x)
 
     def _outputs_of(self, x: np.ndarray) -> np.ndarray:
-        with explained(f"The model fails on samples of shape {x.shape[1:]}"):
+        advice = (
+            "If a changed sample is outside what it accepts, give --bounds, or ranges in --rules."
+        )
+        with explained(
+            f"The model fails on samples of shape {x.shape[1:]}", advice * self._has_run
+        ):
             found = self._opaque.outputs(x, self._encoding, self._output)
         if found.shape[:1] != x.shape[:1] or np.squeeze(found[0]).ndim > 1:
             raise InputError(

@@ -50,7 +50,7 @@ def nearest_examples(runner: Runner, shard: Shard, auto: Auto) -> Result:
         suite.attack(index, limit[index])
     if trials.prover is not None:
         share = len(shard) / runner.sample_count
-        trials.prover.certify(budgets, None if auto.prove is None else share * auto.prove)
+        trials.prover.certify(budgets, share * (auto.prove or 0))
     result.masked |= result.signs & Sign.CLOSE_VOTE != 0
     if not is_curve:
         result.masked &= ~result.success

@@ -44,7 +44,8 @@ class Domains:
         if constraints.integer.any():
             low, high = (self._in_whole_steps(index, end, scale) for end in (low, high))
         radius = budget * _OUTWARDS if constraints.norm == "l2" else None
-        return Domain(self.origin[index], *map(self._on_inputs, (scale, low, high)), radius)
+        scale, low, high = map(self._on_inputs, (scale, low, high))
+        return Domain(self.origin[index], scale, low, high, radius)
 
     def limits(self, sample: int, free: Index) -> Limits:
         """The rules on those of a sample's `free` inputs that are in proportion to their values."""

@@ -1,6 +1,7 @@
 """Prove a shard's samples, and keep the largest budget at which each is proved."""
 
 import dataclasses
+import heapq
 import time
 
 import numpy as np
@@ -19,22 +20,39 @@ from tfadv.threat.region import Region
 from tfadv.utils.arrays import Floats
 
 _VALUES_AT_ONCE = 2**17
+_WIDEST_TOGETHER = 1024  # In a wider network, a sample alone can leave out its dead units.
 _LARGEST_RELAXATION = 2**24  # Open ReLUs times the widest layer.
 _KEPT_VALUES = 2**27  # In all the relaxations that wait for their turn.
-_FIRST_TURN = 0.1  # Seconds. Each round gives a sample four times as long.
+_FIRST_TURN = 0.1  # Seconds. Each later turn is as long as all before it.
+_TIGHTEN_FROM = 0.1
+_FEW_RELUS = 200  # With so few, tightening is quick.
 _SOLVER_FROM = 1.0
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _Open:
     """A sample that the bounds leave open at one budget."""
 
     sample: int
     budget: float
-    free: Index
-    branching: Branching
+    gap: float  # How far above zero its highest margin may be.
+    spent: float = 0.0
+    free: Index | None = None
+    branching: Branching | None = None
     unsettled: list[int] | None = None  # The margins that the solver has still to settle.
     is_hopeless: bool = False
+
+    @property
+    def rank(self) -> float:
+        """The nearest go first, and each gives way as it uses time."""
+        return max(self.gap, 1e-3) * (self.spent + _FIRST_TURN)
+
+    @property
+    def size(self) -> int:
+        return 0 if self.branching is None else self.branching.size
+
+    def __lt__(self, other: "_Open") -> bool:
+        return self.rank < other.rank
 
 
 class Prover:
@@ -48,92 +66,104 @@ class Prover:
         self.domains = Domains(judge.constraints)
         self.result.proved_within = self.radius = np.full(len(self.result), -np.inf)
         self._fails_from = np.full(len(self.result), np.inf)
+        self._gaps: dict[tuple[int, float], float] = {}
 
     def bound(self, index: Index, budget: Floats) -> Flags:
         """Try linear bounds. Returns each sample's margins that they leave open."""
         is_open = np.ones((len(index), self.judge.problem.model.class_count), bool)
         is_open[budget <= self.radius[index]] = False
         (left,) = np.nonzero((self.radius[index] < budget) & (budget < self._fails_from[index]))
-        is_dense = all(
-            isinstance(m, np.ndarray) for own in self.network.layers for m in own.weights.values()
-        )
-        count = max(_VALUES_AT_ONCE // self.network.widest, 1) if is_dense else 1
+        widest = self.network.widest
+        count = _VALUES_AT_ONCE // widest if widest <= _WIDEST_TOGETHER else 1
         for start in range(0, len(left), count):
             part = left[start : start + count]
-            is_open[part] = self._open_margins(self._bounds(index[part], budget[part]), index[part])
+            highest = self._highest(self._bounds(index[part], budget[part]), index[part])
+            is_open[part] = ~(highest < self.enough)
+            keys = zip(index[part].tolist(), budget[part].tolist(), strict=True)
+            self._gaps.update(zip(keys, highest.max(axis=1).tolist(), strict=True))
         is_proved = ~is_open.any(axis=1)
         np.maximum.at(self.radius, index[is_proved], budget[is_proved])
         np.minimum.at(self._fails_from, index[~is_proved], budget[~is_proved])
         return is_open
 
-    def certify(self, budgets: Floats, seconds: float | None) -> None:
-        """Bound each sample at each budget that it survives. With `seconds`, go on from there."""
-        waiting: list[_Open] = []
-        kept = 0
-        for budget in budgets.T[::-1]:
+    def certify(self, budgets: Floats, seconds: float) -> None:
+        """Bound each sample at the budgets that it survives, and then spend the `seconds`."""
+        for budget in budgets.T:
             index = np.flatnonzero(self._is_open(slice(None), budget))
             self.bound(index, budget[index])
-            for sample in index[self._is_open(index, budget[index])] if seconds is not None else ():
-                if (case := self._relaxed(sample, budget[sample])) is not None:
-                    size = case.branching.relaxation.inputs.on_delta.size
-                    if self._goes_on(case) and kept + size < _KEPT_VALUES:
-                        waiting.append(case)
-                        kept += size
-        end = time.perf_counter() + (seconds or 0)
-        turn = _FIRST_TURN
-        while waiting and time.perf_counter() < end:
-            for case in sorted(waiting, key=lambda case: case.branching.gap):
-                if self._goes_on(case) and (left := end - time.perf_counter()) > 0:
-                    self._take_turn(case, min(turn, left), end)
-            waiting = list(filter(self._goes_on, waiting))
-            turn *= 4
+        end = time.perf_counter() + seconds
+        waiting: list[_Open] = []
+
+        def admit(sample: int, gap: float) -> None:
+            """At its smallest open budget."""
+            own = budgets[sample]
+            for budget in own[self._is_open(np.full(len(own), sample), own)][:1].tolist():
+                heapq.heappush(
+                    waiting, _Open(sample, budget, self._gaps.get((sample, budget), gap))
+                )
+
+        for sample in np.flatnonzero(self.radius < budgets[:, -1]).tolist() if seconds else ():
+            admit(sample, np.inf)
+        while waiting and (began := time.perf_counter()) < end:
+            case = heapq.heappop(waiting)
+            self._take_turn(case, min(max(case.spent, _FIRST_TURN), end - began), end)
+            case.spent += time.perf_counter() - began
+            if self.radius[case.sample] >= case.budget:
+                admit(case.sample, 10 * self._gaps.get((case.sample, case.budget), case.gap))
+            elif self._goes_on(case):
+                if case.size + sum(other.size for other in waiting) > _KEPT_VALUES:
+                    case.branching = None
+                heapq.heappush(waiting, case)
 
     def _take_turn(self, case: _Open, seconds: float, end: float) -> None:
         """Branching is the quicker. The solver is exact, and knows the rules."""
-        branching = case.branching
-        relaxation = branching.relaxation
+        is_due = case.spent >= _TIGHTEN_FROM
+        if case.branching is None or (is_due and not case.branching.is_tightened):
+            self._relax(case, is_due)
+        if (branching := case.branching) is None or case.free is None:
+            return
         branching.run(seconds)
+        self._try(case, branching.example)
+        # An example that the judge refuses breaks a rule, or is one only within rounding.
+        branching.is_stuck |= branching.example is not None
+        branching.example = None
+        if branching.is_proved:
+            self.radius[case.sample] = case.budget
         if not self._goes_on(case):
             return
-        limits = self.domains.limits(case.sample, case.free)
-        can_solve = relaxation.radius is None and self.network.is_piecewise_linear
-        if not can_solve:
+        if branching.relaxation.radius is not None or not self.network.is_piecewise_linear:
             case.is_hopeless = branching.is_stuck
-        if not (can_solve and (branching.is_stuck or limits.are_any or seconds >= _SOLVER_FROM)):
             return
+        limits = self.domains.limits(case.sample, case.free)
+        if branching.is_stuck or limits.are_any or seconds >= _SOLVER_FROM:
+            share = 1 if branching.is_stuck else 0.25
+            self._solve(case, branching, limits, min(time.perf_counter() + share * seconds, end))
+
+    def _solve(self, case: _Open, branching: Branching, limits: solver.Limits, end: float) -> None:
         margins = branching.open_margins.tolist()
         case.unsettled = [m for m in margins if case.unsettled is None or m in case.unsettled]
-        stop = min(time.perf_counter() + seconds * (1 if branching.is_stuck else 0.25), end)
         while case.unsettled:
-            allowed = stop - time.perf_counter()
-            is_proved, example = solver.solve(
-                relaxation, case.unsettled[0], limits, self.enough, allowed
+            seconds = end - time.perf_counter()
+            found = solver.solve(
+                branching.relaxation, case.unsettled[0], limits, self.enough, seconds
             )
-            if not is_proved:
-                self._try(case, example)
-                # With time to spare it has the best point, and that is no example.
-                case.is_hopeless = time.perf_counter() < stop - 0.1 * allowed
+            if not found.is_proved:
+                self._try(case, found.example)
+                case.is_hopeless = found.is_final
                 return
             case.unsettled.pop(0)
+        self.radius[case.sample] = case.budget
 
     def _goes_on(self, case: _Open) -> bool:
-        branching = case.branching
-        self._try(case, branching.example)
-        branching.is_stuck |= branching.example is not None and self._is_unsettled(case)
-        branching.example = None
-        if branching.is_proved or case.unsettled == []:
-            self.radius[case.sample] = max(self.radius[case.sample], case.budget)
-        return self._is_unsettled(case) and not case.is_hopeless
-
-    def _is_unsettled(self, case: _Open) -> bool:
-        return bool(self._is_open(np.array([case.sample]), np.array([case.budget]))[0])
+        is_open = self._is_open(np.array([case.sample]), np.array([case.budget]))[0]
+        return bool(is_open) and not case.is_hopeless
 
     def _is_open(self, index: Index | slice, budget: Floats) -> Flags:
         is_broken = self.result.succeeds_within(budget, index)
         return ~is_broken & (self.radius[index] < budget) & np.isfinite(budget)
 
     def _try(self, case: _Open, changes: Floats | None) -> None:
-        if changes is None:
+        if changes is None or case.free is None:
             return
         index = np.array([case.sample])
         constraints = self.judge.constraints
@@ -150,31 +180,37 @@ class Prover:
         if self.result.nearest[case.sample] < nearest and self.result.found_by is not None:
             self.result.found_by[case.sample] = "proof"
 
-    def _relaxed(self, sample: int, budget: float) -> _Open | None:
-        index = np.array([sample])
-        bounds = self._bounds(index, np.array([budget]))
+    def _relax(self, case: _Open, tighten: bool) -> None:
+        index = np.array([case.sample])
+        bounds = self._bounds(index, np.array([case.budget]))
         count = sum(bounds.unstable(number).sum() for number in range(len(bounds.low)))
-        if count * self.network.widest > _LARGEST_RELAXATION or not bounds.is_in_range[0]:
-            return None
         _, columns, slopes = self._margins(index)
-        is_open = self._open_margins(bounds, index)[0, columns]
+        is_open = ~(self._highest(bounds, index)[0, columns] < self.enough)
         if not is_open.any():
-            return None
-        relaxation = Relaxation.of(bounds, slopes[np.flatnonzero(is_open)].toarray())
-        return _Open(sample, budget, bounds.alive[0], Branching(relaxation, self.enough))
+            self.radius[case.sample] = case.budget
+        elif count * self.network.widest > _LARGEST_RELAXATION or not bounds.is_in_range[0]:
+            case.is_hopeless = True
+        else:
+            relaxation = Relaxation.of(bounds, slopes[np.flatnonzero(is_open)].toarray())
+            case.free = bounds.alive[0]
+            case.branching = Branching(relaxation, self.enough, tighten or count <= _FEW_RELUS)
+            case.gap = case.branching.gap
+            case.unsettled = None
 
     def _bounds(self, index: Index, budget: Floats) -> Bounds:
         with np.errstate(all="ignore"):
             return Bounds(self.network, self.domains.at(index, budget))
 
-    def _open_margins(self, bounds: Bounds, index: Index) -> Flags:
-        """A bound that is NaN proves nothing, and nor does one that float32 could overflow."""
+    def _highest(self, bounds: Bounds, index: Index) -> Floats:
+        """A bound on each sample's margins; infinite where there is none to trust."""
         samples, columns, slopes = self._margins(index)
         with np.errstate(all="ignore"):
-            highest = bounds.highest(len(bounds.low), samples, slopes)
-        is_open = np.zeros((len(index), slopes.shape[1]), bool)
-        is_open[samples, columns] = ~((highest < self.enough) & bounds.is_in_range[samples])
-        return is_open
+            found = bounds.highest(len(bounds.low), samples, slopes)
+        highest = np.full((len(index), slopes.shape[1]), -np.inf)
+        highest[samples, columns] = np.where(
+            bounds.is_in_range[samples] & (found == found), found, np.inf
+        )
+        return highest
 
     def _margins(self, index: Index) -> tuple[Index, Index, sparse.csr_array]:
         """For each margin of these samples: its sample, its column, and its slopes on logits."""
