@@ -35,7 +35,7 @@ class Bounds:
         alive: For each source, the values that are not zero throughout; for the input, not fixed.
     """
 
-    def __init__(self, network: Network, domain: Domain, refine: bool = True):
+    def __init__(self, network: Network, domain: Domain):
         self.network = network
         self.domain = domain
         self.low: list[Floats] = []
@@ -57,7 +57,7 @@ class Bounds:
                 break
             low, high = self._intervals(number, ends)
             is_exact = set(layer.weights) == {0} and domain.radius is None
-            if refine and not is_exact:
+            if not is_exact:
                 self._refine(number, low, high)
             self.low.append(low)
             self.high.append(high)
@@ -75,17 +75,14 @@ class Bounds:
         count = max(_VALUES_AT_ONCE // max(1, *map(len, self.alive[: number + 1])), 16)
         for start in range(0, len(samples), count):
             part = slice(start, start + count)
-            on_delta, constant = self.backward(number, samples[part], slopes[part])
-            _, low, high = (self._of(samples[part], array) for array in self._box)
-            radius = self.domain.radius
-            radius = None if radius is None else radius[samples[part]]
-            found[part] = constant + furthest(on_delta, low, high, radius)[0]
+            on_input, constant = self.backward(number, samples[part], slopes[part])
+            found[part] = constant + self._most(samples[part], on_input)
         return found
 
     def backward(
         self, number: int, samples: Index, slopes: Any, visit: Visit | None = None
     ) -> tuple[Floats, Floats]:
-        """Slopes on the free values' `delta` and a constant, which together bound each row."""
+        """Slopes on the free inputs' changes and a constant, which together bound each row."""
         layer = self.network.layers[number]
         slopes = sparse.csr_array(slopes)
         rows = np.repeat(np.arange(len(samples)), np.diff(slopes.indptr))
@@ -106,8 +103,7 @@ class Bounds:
             for k in self.network.layers[source - 1].weights:
                 more = below @ self._block(source, k)
                 pending[k] = pending[k] + more if k in pending else more
-        on_input = pending.get(0, np.zeros((len(samples), len(self.alive[0]))))
-        return on_input * self._of(samples, self._box[0]), constant
+        return pending.get(0, np.zeros((len(samples), len(self.alive[0])))), constant
 
     @property
     def is_in_range(self) -> Flags:
@@ -118,6 +114,16 @@ class Bounds:
         """A layer's ReLUs that may be on or off."""
         is_relu = self.network.layers[number].activation is RELU
         return (self.low[number] < 0) & (self.high[number] > 0) & is_relu
+
+    def _most(self, samples: Index, on_input: Floats) -> Floats:
+        """What the input's change can add to each row. The samples must be in order."""
+        if (radius := self.domain.radius) is not None:
+            scale, low, high = (self._of(samples, array) for array in self._box)
+            return furthest(on_input * scale, low, high, radius[samples])[0]
+        # A product with each of the few samples' boxes costs less than a copy of one for each row.
+        scale, low, high = (array[samples[0] : samples[-1] + 1] for array in self._box)
+        each = on_input @ (scale * (high + low)).T + abs(on_input) @ (scale * (high - low)).T
+        return each[np.arange(len(samples)), samples - samples[0]] / 2
 
     def _through_activation(
         self, source: int, samples: Index, above: Floats

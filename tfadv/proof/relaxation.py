@@ -80,6 +80,7 @@ class Relaxation:
             on_delta, constant = bounds.backward(
                 number, np.zeros(2 * count, np.intp), both, take_out
             )
+            on_delta *= bounds.domain.scale[:, bounds.alive[0]]
             most, least = constant[:count], -constant[count:]
             return Rows(on_delta[:count], on_relus[:count], (most + least) / 2, (most - least) / 2)
 

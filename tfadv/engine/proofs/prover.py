@@ -1,11 +1,14 @@
 """Prove a shard's samples, and keep the largest budget at which each is proved."""
 
+import concurrent.futures
 import dataclasses
+import functools
 import heapq
 import time
 
 import numpy as np
 import tensorflow as tf
+import threadpoolctl
 from scipy import sparse
 
 from tfadv.engine.judge import Judge
@@ -18,6 +21,7 @@ from tfadv.proof.relaxation import Relaxation
 from tfadv.result import Flags, Index
 from tfadv.threat.region import Region
 from tfadv.utils.arrays import Floats
+from tfadv.utils.hardware import thread_count
 
 _VALUES_AT_ONCE = 2**17
 _WIDEST_TOGETHER = 1024  # In a wider network, a sample alone can leave out its dead units.
@@ -27,6 +31,11 @@ _FIRST_TURN = 0.1  # Seconds. Each later turn is as long as all before it.
 _TIGHTEN_FROM = 0.1
 _FEW_RELUS = 200  # With so few, tightening is quick.
 _SOLVER_FROM = 1.0
+
+
+@functools.cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 @dataclasses.dataclass(eq=False)
@@ -75,12 +84,17 @@ class Prover:
         (left,) = np.nonzero((self.radius[index] < budget) & (budget < self._fails_from[index]))
         widest = self.network.widest
         count = _VALUES_AT_ONCE // widest if widest <= _WIDEST_TOGETHER else 1
-        for start in range(0, len(left), count):
-            part = left[start : start + count]
-            highest = self._highest(self._bounds(index[part], budget[part]), index[part])
-            is_open[part] = ~(highest < self.enough)
-            keys = zip(index[part].tolist(), budget[part].tolist(), strict=True)
-            self._gaps.update(zip(keys, highest.max(axis=1).tolist(), strict=True))
+        parts = [left[start : start + count] for start in range(0, len(left), count)]
+
+        def highest_of(part: Index) -> Floats:
+            return self._highest(self._bounds(index[part], budget[part]), index[part])
+
+        # The threads of NumPy's own products would spin on, and slow the attacks that follow.
+        with _blas().limit(limits=1), concurrent.futures.ThreadPoolExecutor(thread_count()) as pool:
+            for part, highest in zip(parts, pool.map(highest_of, parts), strict=True):
+                is_open[part] = ~(highest < self.enough)
+                keys = zip(index[part].tolist(), budget[part].tolist(), strict=True)
+                self._gaps.update(zip(keys, highest.max(axis=1).tolist(), strict=True))
         is_proved = ~is_open.any(axis=1)
         np.maximum.at(self.radius, index[is_proved], budget[is_proved])
         np.minimum.at(self._fails_from, index[~is_proved], budget[~is_proved])
