@@ -43,6 +43,7 @@ BLOCKS = {
     "strides": lambda x: layers.Conv2D(3, (3, 2), 2, "same", activation="relu")(x),
     "dilation": lambda x: layers.Conv2D(2, 2, dilation_rate=2)(layers.ZeroPadding2D(1)(x)),
     "depthwise": lambda x: layers.DepthwiseConv2D(3, depth_multiplier=2, padding="same")(x),
+    "separable": lambda x: layers.SeparableConv2D(2, 2)(layers.Rescaling(0.5, 1)(x)),
     "channels first": lambda x: layers.Conv2D(2, 2, data_format="channels_first")(x),
     "one axis": lambda x: layers.MaxPooling1D(3)(layers.Conv1D(2, 3)(layers.Reshape((25, 2))(x))),
     "max pooling": lambda x: layers.MaxPooling2D(2, padding="same")(x),
