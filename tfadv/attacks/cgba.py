@@ -18,7 +18,8 @@ _FIND, _LINE, _NORMAL, _ARC = range(4)  # What a sample's next query is for.
 _HALVINGS = 7
 _FIRST_PROBES = 30
 _PROBE = 0.15  # A probe's length, as a share of the distance.
-_COARSE = 4
+_COARSE = 4  # Smooth noise is drawn at every so many points.
+_FINE = 0.7  # The most white noise that joins it.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -69,87 +70,92 @@ class CGBA(LabelOnly):
         }
 
     def update(self, state: State, feedback: Feedback, task: Task) -> tuple[State, tf.Tensor]:
-        region = task.region
-        each = region.per_sample
-        hit = feedback.fooled
+        state = _with_answer(state, feedback.fooled, task)
+        ends = _phase_ends(state, feedback.fooled)
+        state = self._with_next_phase(_with_findings(state, ends, task), ends, feedback.step)
+        state = _with_next_query(state, ends, feedback, task)
+        return state, feedback.step + 1 >= self.queries
+
+    def _with_next_phase(self, state: State, ends: tf.Tensor, step: tf.Tensor) -> State:
         was = state["phase"]
-        vote = tf.where(hit, 1.0, -1.0)
-        middle = (state["low"] + state["high"]) / 2
-        low = tf.where(hit, middle, state["low"])
-        high = tf.where(hit, state["high"], middle)
-        left = state["left"] - 1
-        # A line that has found nothing nearer than its last halving goes on.
-        ends = tf.where(was == _FIND, hit, left <= 0) & ~(
-            (was == _LINE) & (high == 1) & (left > -16)
-        )
         phase = tf.where(ends, tf.where(was == _ARC, _NORMAL, was + 1), was)
-
-        normal = state["normal"] + each(tf.where(was == _NORMAL, vote, 0.0)) * state["delta"]
-        reached = self._along(state["base"], state["normal"], was, low, task)
-        base = choose(
-            was == _FIND, state["delta"], choose(ends & (was != _NORMAL), reached, state["base"])
-        )
-        base = region.clip(base)
-        radius = length(base)
-        across = normal - each(tf.math.divide_no_nan(region.dot(normal, base), radius**2)) * base
-        across = region.unblocked(across, base)
-        across *= each(tf.math.divide_no_nan(radius, length(across)))
-        normal = choose(
-            phase == _NORMAL, choose(ends, 0 * normal, normal), choose(ends, across, normal)
-        )
-
         rounds = state["round"] + tf.cast(ends & (phase == _NORMAL), tf.float32)
         probes = tf.minimum(_FIRST_PROBES * tf.sqrt(rounds), 2 * state["count"] + 4)
         # The last round ends in time for its arc.
-        remaining = tf.cast(self.queries - feedback.step, tf.float32) - _HALVINGS - 1
+        remaining = tf.cast(self.queries - step, tf.float32) - _HALVINGS - 1
         probes = tf.where(remaining < 2 * probes + _HALVINGS, remaining, probes)
-        left = tf.where(
-            ends,
-            tf.where(
-                phase == _NORMAL, probes, _HALVINGS + 3.0 * tf.cast(phase == _LINE, tf.float32)
-            ),
-            left,
-        )
-        low = tf.where(ends, 0.0, low)
-        high = tf.where(ends, 1.0, high)
-
-        size = tf.maximum(_PROBE * radius, state["shortest"])
-        nudge = 0.2 * tf.math.divide_no_nan(size, radius) / tf.sqrt(state["count"])
-        shift = tf.where(ends, 0.0, state["shift"] - vote * nudge)
-        step = tf.cast(feedback.step, tf.float32)
-        noise = _noise(task, task.keys_at(feedback.step), tf.minimum(step / state["count"], 1))
-        far = state["reach"] * 2 ** tf.cast((feedback.step + 1) % 10, tf.float32)
-        point = choose(
-            phase == _FIND,
-            each(far) * noise,
-            choose(
-                phase == _NORMAL,
-                each(1 + shift) * base + each(size) * noise,
-                self._along(base, normal, phase, (low + high) / 2, task),
-            ),
-        )
-        new = {
-            "delta": region.clip(point),
-            "base": base,
-            "normal": normal,
-            "radius": tf.where(phase == _FIND, math.inf, radius),
+        halvings = _HALVINGS + 3.0 * tf.cast(phase == _LINE, tf.float32)
+        return state | {
             "phase": phase,
-            "left": left,
             "round": rounds,
-            "low": low,
-            "high": high,
-            "shift": shift,
+            "left": tf.where(ends, tf.where(phase == _NORMAL, probes, halvings), state["left"]),
+            "low": tf.where(ends, 0.0, state["low"]),
+            "high": tf.where(ends, 1.0, state["high"]),
+            "radius": tf.where(phase == _FIND, math.inf, length(state["base"])),
         }
-        return state | new, feedback.step + 1 >= self.queries
 
-    def _along(
-        self, base: tf.Tensor, across: tf.Tensor, phase: tf.Tensor, share: tf.Tensor, task: Task
-    ) -> tf.Tensor:
-        """The point so far along the line or the semicircle from `base` to the sample."""
-        angle = share * (math.pi / 2)
-        own = tf.where(phase == _ARC, tf.cos(angle) ** 2, 1 - share)
-        other = tf.where(phase == _ARC, tf.cos(angle) * tf.sin(angle), 0.0)
-        return task.region.per_sample(own) * base + task.region.per_sample(other) * across
+
+def _with_answer(state: State, fooled: tf.Tensor, task: Task) -> State:
+    """A label halves the line or the arc, or is a vote on the normal."""
+    middle = (state["low"] + state["high"]) / 2
+    vote = tf.where(state["phase"] == _NORMAL, _vote(fooled), 0.0)
+    return state | {
+        "low": tf.where(fooled, middle, state["low"]),
+        "high": tf.where(fooled, state["high"], middle),
+        "normal": state["normal"] + task.region.per_sample(vote) * state["delta"],
+        "left": state["left"] - 1,
+    }
+
+
+def _vote(fooled: tf.Tensor) -> tf.Tensor:
+    return tf.where(fooled, 1.0, -1.0)
+
+
+def _phase_ends(state: State, fooled: tf.Tensor) -> tf.Tensor:
+    is_spent = tf.where(state["phase"] == _FIND, fooled, state["left"] <= 0)
+    # A line that has found nothing nearer than its last halving goes on.
+    goes_on = (state["phase"] == _LINE) & (state["high"] == 1) & (state["left"] > -16)
+    return is_spent & ~goes_on
+
+
+def _with_findings(state: State, ends: tf.Tensor, task: Task) -> State:
+    """Probes end with a direction across the base, and any other phase with a new base."""
+    region = task.region
+    probed = state["phase"] == _NORMAL
+    base = choose(ends & ~probed, _along(state, state["low"], task), state["base"])
+    base = region.clip(choose(state["phase"] == _FIND, state["delta"], base))
+    radius = length(base)
+    normal = state["normal"]
+    share = tf.math.divide_no_nan(region.dot(normal, base), radius**2)
+    across = region.unblocked(normal - region.per_sample(share) * base, base)
+    across *= region.per_sample(tf.math.divide_no_nan(radius, length(across)))
+    normal = choose(ends, choose(probed, across, tf.zeros_like(normal)), normal)
+    return state | {"base": base, "normal": normal}
+
+
+def _with_next_query(state: State, ends: tf.Tensor, feedback: Feedback, task: Task) -> State:
+    each = task.region.per_sample
+    radius = length(state["base"])
+    size = tf.maximum(_PROBE * radius, state["shortest"])
+    nudge = 0.2 * tf.math.divide_no_nan(size, radius) / tf.sqrt(state["count"])
+    shift = tf.where(ends, 0.0, state["shift"] - _vote(feedback.fooled) * nudge)
+    fine = tf.minimum(tf.cast(feedback.step, tf.float32) / state["count"], 1)
+    noise = _noise(task, task.keys_at(feedback.step), fine)
+    far = each(state["reach"] * 2 ** tf.cast((feedback.step + 1) % 10, tf.float32)) * noise
+    probe = each(1 + shift) * state["base"] + each(size) * noise
+    middle = _along(state, (state["low"] + state["high"]) / 2, task)
+    point = choose(state["phase"] == _FIND, far, choose(state["phase"] == _NORMAL, probe, middle))
+    return state | {"delta": task.region.clip(point), "shift": shift}
+
+
+def _along(state: State, share: tf.Tensor, task: Task) -> tf.Tensor:
+    """The point so far along the line or the semicircle from the base to the sample."""
+    each = task.region.per_sample
+    angle = share * (math.pi / 2)
+    is_arc = state["phase"] == _ARC
+    own = tf.where(is_arc, tf.cos(angle) ** 2, 1 - share)
+    other = tf.where(is_arc, tf.cos(angle) * tf.sin(angle), 0.0)
+    return each(own) * state["base"] + each(other) * state["normal"]
 
 
 def _noise(task: Task, keys: tf.Tensor, fine: tf.Tensor) -> tf.Tensor:
@@ -170,9 +176,6 @@ def _noise(task: Task, keys: tf.Tensor, fine: tf.Tensor) -> tf.Tensor:
         noise = grid.restore(smooth) + region.per_sample(_FINE * fine) * noise
     noise = region.movable(noise)
     return tf.math.divide_no_nan(noise, region.per_sample(length(noise)))
-
-
-_FINE = 0.7
 
 
 def _stretched(x: tf.Tensor, axis: int, factor: int, side: int) -> tf.Tensor:

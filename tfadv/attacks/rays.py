@@ -15,6 +15,7 @@ from tfadv.ops.spatial import Grid
 from tfadv.storage.schema import Norm
 
 _FEW_VALUES = 256
+_SHARE = 0.1  # Of a block's share of the radius: the least gain that counts.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -116,9 +117,6 @@ class RayS(LabelOnly):
             "blocks": tf.where(ends_stage, finer, state["blocks"]),
             "passes": state["passes"] + tf.cast(ends_pass, tf.float32),
         }
-
-
-_SHARE = 0.1  # Of a block's share of the radius: the least gain that counts.
 
 
 def _places(ones: tf.Tensor) -> tf.Tensor:
