@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import zlib
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
@@ -13,8 +12,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfadv.classifier import ensemble
-from tfadv.classifier.columns import as_named_inputs
+from tfadv.classifier import calling, ensemble
 from tfadv.classifier.files.keras_file import is_keras
 from tfadv.classifier.gradcam import grad_cam
 from tfadv.classifier.image_shapes import image_shape
@@ -24,11 +22,11 @@ from tfadv.classifier.opaque.estimator import Estimator
 from tfadv.classifier.opaque.function import NumpyFunction
 from tfadv.classifier.opaque.model import Gradient, OpaqueModel
 from tfadv.classifier.opening import Attributes, brought_by, combined
-from tfadv.classifier.pipelines import check_transformer, transformed
+from tfadv.classifier.pipelines import check_transformer
 from tfadv.classifier.pretrained.class_names import in_imagenet_order
 from tfadv.classifier.pretrained.imagenet import Pretrained
 from tfadv.classifier.scalers import Transformer, is_scaler, is_transformer
-from tfadv.classifier.scaling import Scaling, named_inputs, own_scaling
+from tfadv.classifier.scaling import Scaling, own_scaling
 from tfadv.classifier.split import Split
 from tfadv.classifier.surrogate import WithSurrogate
 from tfadv.classifier.tables import table_encoding, telling_rows
@@ -39,7 +37,7 @@ from tfadv.data.labels import check_range
 from tfadv.data.loading import load
 from tfadv.encoding import ArrayEncoding, Encoding, TableEncoding
 from tfadv.encoding.pixels import Pixels
-from tfadv.errors import InputError, NotTraceable, explained
+from tfadv.errors import InputError, NotTraceable
 from tfadv.graph import tuning
 from tfadv.ops.batch import Function, in_batches
 from tfadv.result import Labels
@@ -307,23 +305,8 @@ class Classifier:
 
     def forward(self, x: tf.Tensor, encoding: Encoding, training: bool = False) -> tf.Tensor:
         """The model's own class scores, from the `encoding`'s layout through the preprocessing."""
-        shape = tuple(x.shape[1:])
-        x = self._preprocessed(x, encoding)
-        if (named := named_inputs(self.model)) and not tf.nest.is_nested(x):
-            tensors = as_named_inputs(x, encoding, list(named.values()))
-            takes_list = self._inputs and not isinstance(self.model.input, dict)
-            x = tensors if takes_list else dict(zip(named, tensors, strict=True))
-        if len(self._inputs) > 1 and not tf.nest.is_nested(x):
-            choices = {tensor.name: tuple(tensor.shape[1:]) for tensor in self._inputs}
-            raise InputError(
-                f"The model has the inputs {choices}; give a `preprocess` that makes all of them."
-            )
-        mode = {"training": training} if is_keras(self.model) else {}
-        with explained(
-            f"The model cannot be traced on samples of shape {shape}", kind=NotTraceable
-        ):
-            outputs = self.model(x, **mode)
-            return tf.convert_to_tensor(self._scores_among(outputs))
+        inputs = calling.as_inputs(self.model, self._preprocessed(x, encoding), encoding)
+        return calling.scores(self.model, inputs, tuple(x.shape[1:]), self.output, training)
 
     def _kept(self, key: Hashable, make: Callable[[], TracedModel]) -> TracedModel:
         if key not in self._traces or self._traces[key][0] != _checksum(self._traces[key][1]):
@@ -345,7 +328,7 @@ class Classifier:
                 forward = lambda x: self.forward(encoding.layout(x), encoding)  # noqa: E731
                 model = TracedModel(self.model, forward, probe, labelling)
             except NotTraceable:
-                if self._inputs or is_keras(self.model):
+                if calling.inputs_of(self.model) or is_keras(self.model):
                     raise
         if model is None:
             opaque = self.model if isinstance(self.model, Opaque) else NumpyFunction(self.model)
@@ -361,37 +344,7 @@ class Classifier:
         return model
 
     def _preprocessed(self, x: tf.Tensor, encoding: Encoding) -> Any:
-        failure = f"The preprocessing cannot be traced on samples of shape {tuple(x.shape[1:])}"
-        for step in self._preprocessing:
-            if is_transformer(step):
-                x = transformed(step, x, encoding)
-                wanted = self._stated_shape if step is self._preprocessing[-1] else None
-                if wanted and math.prod(size or 0 for size in wanted) == math.prod(x.shape[1:]):
-                    x = tf.reshape(x, [-1, *wanted])
-            elif callable(step):
-                with explained(failure):
-                    x = step(x)
-            else:
-                raise InputError(f"Expected a function as preprocess, received {type(step)}.")
-            encoding = ArrayEncoding(np.dtype(np.float32))
-        return x
-
-    def _scores_among(self, outputs: Any) -> tf.Tensor:
-        if not tf.nest.is_nested(outputs):
-            return outputs
-        if isinstance(outputs, dict):
-            named = dict(outputs)
-        else:
-            named = dict(enumerate(outputs))
-            named |= zip(getattr(self.model, "output_names", None) or (), outputs, strict=False)
-        if self.output is None and len(outputs) == 1:
-            return next(iter(named.values()))
-        if self.output not in named:
-            raise InputError(
-                f"The model has several outputs; expected `output` to be one of {list(named)}, "
-                f"received {self.output!r}."
-            )
-        return named[self.output]
+        return calling.preprocessed(self._preprocessing, self._stated_shape, x, encoding)
 
     def _encoded(self, x: object) -> tuple[TracedModel, np.ndarray, Encoding]:
         data = self.load(x)
@@ -428,14 +381,10 @@ class Classifier:
     def _stated_shape(self) -> Shape | None:
         if isinstance(self.model, Opaque):
             return self.model.shape
-        inputs = self._inputs
+        inputs = calling.inputs_of(self.model)
         return (
             None if len(inputs) != 1 or _is_unknown(inputs[0].shape) else tuple(inputs[0].shape[1:])
         )
-
-    @property
-    def _inputs(self) -> list[tf.TensorSpec]:
-        return list(getattr(self.model, "inputs", None) or [])
 
 
 def as_classifier(model: ModelLike) -> Classifier:
