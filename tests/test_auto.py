@@ -82,14 +82,13 @@ def test_masked_gradients_are_beaten_and_explained(block, sign):
     assert run["attacks"][0]["robust_accuracy"] <= np.mean(distances("linf") > 0.275)
 
 
-def test_accuracy_that_stays_up_at_a_huge_budget_is_flagged():
-    run = tfadv.evaluate(
-        lambda x: tf.tanh(x @ WEIGHTS) + [9, 0, 0, 0, 0],
-        X,
-        attacks=tfadv.Auto(queries=200),
-        eps=0.3,
-    )
+def test_accuracy_that_stays_up_at_a_huge_budget_is_flagged_unless_proved():
+    model = tfadv.Classifier(lambda x: tf.tanh(x @ WEIGHTS) + [9, 0, 0, 0, 0])
+    run = tfadv.evaluate(model, X, attacks=tfadv.Auto(queries=200, proofs=False), eps=0.3)
     assert any("as large as the data itself" in warning for warning in run["warnings"])
+    run = tfadv.evaluate(model, X, eps=0.3, attacks="auto")
+    assert run["attacks"][0]["certified_accuracy"] == 1
+    assert not any("radient" in warning for warning in run["warnings"])
 
 
 @pytest.mark.usefixtures("graph_mode")

@@ -173,12 +173,13 @@ def test_the_proof_finds_examples_and_the_model_judges_them(monkeypatch):
     np.testing.assert_array_equal(predict(model, found.adversarial) != found.y, found.success)
 
 
+@pytest.mark.filterwarnings("error:Nothing is proved")
 def test_float32_rounding_is_allowed_for():
     """In exact arithmetic class 0 leads by 0.5 throughout. In float32, 1e8 swallows the change."""
-    model = Classifier(lambda x: tf.concat([(x + 1e8) - 1e8 - x + 0.5, 0 * x], axis=1))
+    model = Classifier(lambda x: tf.concat([(x + 1e8) - 1e8 - x, 0 * x - 0.5], axis=1))
     x = np.float32([[0.0]])
-    assert model.predict(x + 1).tolist() == [1]
     assert not tfadv.certify(model, x, threat=Threat("linf", 1), seconds=0.2).proved.any()
+    assert model.predict(x + 1).tolist() == [1]
 
 
 def test_a_scaled_table_with_categories_and_several_labels():
@@ -197,7 +198,7 @@ def test_a_scaled_table_with_categories_and_several_labels():
 
 def test_an_unknown_operation_means_no_proof_by_name():
     assert "Sin" not in OPERATIONS
-    with pytest.warns(UserWarning, match="Nothing is proved: it has the operation Sin"):
+    with pytest.warns(UserWarning, match="Nothing is proved of this model: .* its Sin"):
         found = tfadv.certify(tf.sin, rows(4, (3,)), threat=Threat("linf", 1e-3))
     assert found.certified_accuracy is None and not found.proved.any()
     with pytest.raises(InputError, match=r"cannot pass.*Sin"):
@@ -241,3 +242,12 @@ def test_the_published_verdicts_of_the_wong_kolter_network(shared):
     x, threat = np.float32(digits["x"][chosen] / 255), Threat("linf", 0.1)
     found = tfadv.certify(model, x, digits["y"][chosen], threat=threat)
     assert found.proved.tolist() == truth == (~found.success).tolist()
+
+
+def test_raw_scores_that_sum_to_1_by_chance_are_still_logits():
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(2)])
+    model.set_weights([np.eye(2), np.zeros(2)])
+    x = np.float32([[0.9, 0.1], [0.48, 0.52]])
+    np.testing.assert_allclose(Classifier(model).logits(x), x)
+    result = tfadv.certify(model, x, threat=Threat("linf", 0.05), seconds=1)
+    assert result.status.tolist() == ["proved", "broken"]

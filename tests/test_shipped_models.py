@@ -398,10 +398,8 @@ def with_gaps(frame):
 
 
 def examples_of(run):
-    return pd.read_csv(
-        run.folder / run["attacks"][-1]["examples"].replace(".npz", ".csv"),
-        float_precision="round_trip",
-    )
+    path = run.folder / run["attacks"][-1]["examples"].replace(".npz", ".csv")
+    return pd.read_csv(path, engine="pyarrow")
 
 
 def transformer():

@@ -231,7 +231,8 @@ def test_a_setting_is_applied_or_refused(command, tmp_path, monkeypatch):
     np.savez("d.npz", x=rows(8, (12,)))
     line = "evaluate m.keras d.npz --eps 0.1 --restarts 5 --rivals 1 --queries 70 --json"
     settings = json.loads(command(*line.split())[1])["attacks"][0]["settings"]
-    assert settings == {"steps": 100, "rivals": 1, "restarts": 5, "queries": 70}
+    counts = {"steps": 100, "rivals": 1, "restarts": 5, "queries": 70}
+    assert settings == counts | {"proofs": True, "prove": None}
     code, _, error = command(*line.split(), "--attack", "pgd")
     assert code == 2 and "no setting 'rivals', 'queries' for pgd" in error
     with pytest.raises(InputError, match="no setting 'stpes'"):
@@ -280,14 +281,16 @@ def test_integer_data_may_spend_its_budget_to_the_last_step(norm, eps):
     x = np.uint8([[100, 100, 100, 100], [99, 100, 100, 100]])
     model = Classifier(lambda x: x[:, :1] - (99.5 + eps))
     result = tfadv.run(model, x, attack="auto", threat=Threat(norm, eps))
-    assert result.status.tolist() == ["broken", "survived"] and result.distance[0] == eps
+    assert result.status.tolist() == ["broken", "proved" if norm == "l2" else "survived"]
+    assert result.distance[0] == eps
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_budget_under_one_step_of_the_columns_that_matter_is_no_masking():
     x = np.c_[np.arange(30.0), np.ones(30)]
     threat = Threat("linf", 0.4, integer=[True, False])
-    result = tfadv.run(lambda x: x @ [[1.0], [0.01]] - 14.5, x, attack="auto", threat=threat)
+    auto = tfadv.Auto(proofs=False)
+    result = tfadv.run(lambda x: x @ [[1.0], [0.01]] - 14.5, x, attack=auto, threat=threat)
     assert set(result.status) == {"survived"}
 
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from tfadv.attacks.base import Method
 from tfadv.classifier.model import Access
+from tfadv.errors import InputError
 from tfadv.storage.schema import Norm
 
 
@@ -47,10 +48,9 @@ class Auto(Method):
 
     def check(self) -> None:
         self.require_counts(**self.counts)
-        is_time = self.prove is None or (
-            isinstance(self.prove, numbers.Real) and 0 <= self.prove < math.inf
-        )
-        self.require(is_time, "the seconds to prove in to be finite and at least 0")
+        seconds = 0 if self.prove is None else self.prove
+        if not (isinstance(seconds, numbers.Real) and 0 <= seconds < math.inf):
+            raise InputError(f"Expected 0 or more seconds to prove in, received {seconds!r}.")
         self.require(self.proofs or self.prove is None, "no seconds to prove in, with proofs off")
 
     @property

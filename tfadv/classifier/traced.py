@@ -26,6 +26,8 @@ from tfadv.utils.hardware import full_precision, on_gpu
 
 _TINY = 1e-37  # Just above the smallest normal float32.
 _BFLOAT16_NOISE = 2e-2
+# What can make scores sum to 1, or hides its own operations.
+_NORMALISING = {"Softmax", "Sigmoid", "Tanh", "Exp", "RealDiv", "DivNoNan", *CALLS, *xla.LOOPS}
 _DRAWS = 8  # Of a random model, for each point of a search.
 
 
@@ -323,10 +325,17 @@ class TracedModel:
 
     def _gives_probabilities(self, outputs: Features) -> bool:
         if not self._has_threshold:
+            if not self._may_normalise:
+                return False  # Raw scores may sum to 1 on a few samples by chance.
             totals = outputs.reshape(-1, self.width).sum(axis=1)
             return bool(outputs.min() >= 0 and np.allclose(totals, 1, atol=self._SUM_ERROR))
         # A raw score leaves [0, 1] on extreme input; a probability cannot.
         return not (np.any(outputs < 0) or np.any(outputs > 1) or self._leaves_0_to_1)
+
+    @property
+    def _may_normalise(self) -> bool:
+        types = {op.type for op in self._graph.get_operations()}
+        return self.is_opaque or any(kind in _NORMALISING or "PyFunc" in kind for kind in types)
 
     @property
     def _leaves_0_to_1(self) -> bool:

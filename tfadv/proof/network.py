@@ -18,6 +18,14 @@ from tfadv.utils.arrays import Floats
 _ROUNDING = 2.0**-24
 _FLUSHED = 1e-30  # Far more than a CPU loses by taking the tiniest numbers for zero.
 _DENSE_FROM = 0.05
+_LAYERS = {  # Where users meet the operations that have no bounds.
+    "Erf": "GELU",
+    "Erfc": "GELU",
+    "Rsqrt": "layer normalisation",
+    "Softmax": "attention",
+    "Greater": "ELU with an alpha, or ReLU with a threshold",
+    "Log": "a softmax written by hand",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +81,8 @@ class Network:
 
         order = nodes(rewrites.rewrite(root, _channels_last))
         if unknown := sorted({node.op for node in order} - {"input", *OPERATIONS}):
-            raise Unsupported(f"it has the operation {', '.join(unknown)}")
+            named = (f"{op} (as in {_LAYERS[op]})" if op in _LAYERS else op for op in unknown)
+            raise Unsupported(f"there are no bounds for its {', '.join(named)}")
         values: dict[Node, Affine] = {}
         for node in order:
             if node.attrs.get("T", tf.float32) not in (tf.float32, tf.float64):

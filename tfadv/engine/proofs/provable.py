@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 import tensorflow as tf
 
+from tfadv.attacks import Auto, Method
 from tfadv.classifier.traced import TracedModel
 from tfadv.encoding import ArrayEncoding, TableEncoding
 from tfadv.engine.problem import Problem
@@ -27,18 +28,30 @@ class Provable:
     enough: float
 
 
+def why_no_proof(problem: Problem, attack: Method) -> str | None:
+    """A sentence, where an attack would prove samples but cannot."""
+    if not (isinstance(attack, Auto) and attack.proofs and problem.budgets.are_finite):
+        return None
+    found = provable(problem, attack.prove is not None)
+    return f"Nothing is proved of this model: {found}." if isinstance(found, str) else None
+
+
 def provable(problem: Problem, at_any_size: bool) -> Provable | str:
     """The problem's network, or why there is no proof."""
     model = problem.model
+    if model.has_surrogate:
+        return "it is attacked through a surrogate"
     if not isinstance(model, TracedModel) or model.is_opaque:
-        return "the model runs outside TensorFlow, or has a surrogate"
-    if problem.threat.norm not in ("linf", "l2") or problem.target is not None:
-        return "proofs are for L∞ and L2, with no target"
+        return "it runs outside TensorFlow"
+    if problem.threat.norm not in ("linf", "l2"):
+        return "proofs are for L∞ and L2"
+    if problem.target is not None:
+        return "proofs are for attacks with no target"
     if model.is_random:
-        return "the model is random"
+        return "it is random"
     sizes = model.batch_sizes
     if not at_any_size and (sizes.products or sizes.weight_count > _SMALL or sizes.widest > 2**12):
-        return "the network is too large for bounds to save time; see --prove"
+        return "it is too large for bounds to save time; see --prove"
     with _BUILDING:
         if model not in _KNOWN:
             try:

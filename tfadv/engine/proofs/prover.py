@@ -13,7 +13,7 @@ from scipy import sparse
 
 from tfadv.engine.judge import Judge
 from tfadv.engine.proofs.domains import Domains
-from tfadv.engine.proofs.provable import Provable
+from tfadv.engine.proofs.provable import Provable, provable
 from tfadv.proof import solver
 from tfadv.proof.branching import Branching
 from tfadv.proof.crown import Bounds
@@ -246,3 +246,8 @@ class Prover:
             for k in (columns, label[samples])
         )
         return samples, columns, rival - own
+
+
+def prover_for(judge: Judge, at_any_size: bool) -> Prover | None:
+    found = provable(judge.problem, at_any_size)
+    return None if isinstance(found, str) else Prover(found, judge)
