@@ -4,6 +4,10 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
+
 from tfadv.reporting import examples, run_tables
 from tfadv.reporting.page import Page
 from tfadv.reporting.run_tables import NORMS, by_attack, level
@@ -69,18 +73,8 @@ def accuracy(
             (line,) = axes.plot(eps, robust, marker + "-" * (not whole), label=f" {name}")
             low, high = zip(*(e["robust_accuracy_interval"] for e in entries), strict=True)
             axes.vlines(eps, low, high, color=line.get_color(), alpha=0.5)
-            if None not in (proved := [entry.get("certified_accuracy") for entry in entries]):
-                colour = line.get_color()
-                axes.plot(
-                    eps,
-                    proved,
-                    ":",
-                    marker="_",
-                    markersize=12,
-                    color=colour,
-                    label=f" {name}: proved",
-                )
-                axes.fill_between(eps, proved, robust, color=colour, alpha=0.15, linewidth=0)
+            if all(entry.get("certified_accuracy") is not None for entry in entries):
+                _proved(axes, name, entries, line.get_color())
             if whole:
                 wholes.append((whole, line.get_color()))
         for whole, colour in wholes:
@@ -97,6 +91,22 @@ def accuracy(
         axes.set(xlabel=axis_label(run), ylabel=_measure(run), ylim=(-0.02, 1.02), title=title)
         percent(axes.yaxis)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _proved(axes: Axes, name: str, entries: Sequence[Scores], colour: ColorType) -> None:
+    """The band from proved to unbroken. A proof holds below its budget only, so it is in steps."""
+    entries = sorted(entries, key=lambda entry: entry["eps"])
+    eps = np.array([entry["eps"] for entry in entries])
+    proved = np.array([entry["certified_accuracy"] for entry in entries])
+    label = f" {name}: proved"
+    axes.step(eps, proved, ":", marker="_", markersize=12, color=colour, label=label)
+    known = {entry["eps"]: entry["robust_accuracy"] for entry in entries}
+    if whole := entries[0].get("curve"):
+        known |= zip(whole["eps"], whole["robust_accuracy"], strict=True)
+    corners = sorted(budget for budget in known if eps[0] <= budget <= eps[-1])
+    after = proved[np.searchsorted(eps, corners, side="right").clip(max=len(eps) - 1)]
+    unbroken = [known[budget] for budget in corners]
+    axes.fill_between(corners, after, unbroken, step="post", color=colour, alpha=0.15, linewidth=0)
 
 
 def _measure(run: Run) -> str:

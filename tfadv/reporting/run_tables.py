@@ -65,7 +65,7 @@ def verdict(run: Run) -> str:
     else:
         text = f"The model keeps its prediction on {left} of {run['rows']:,} samples"
     if (certified := entry.get("certified_accuracy")) is not None:
-        attack += f"; {certified:.1%} are proved to withstand any attack"
+        attack += f"; {certified:.1%} are proved to withstand any attack within it"
     end = "; this may mislead, so read the warnings." if run["warnings"] else "."
     return f"{text} under {attack}{end}"
 
