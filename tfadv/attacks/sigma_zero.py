@@ -20,9 +20,10 @@ class SigmaZero(Attack):
     falls after a failure, by a hundredth of the rate.
 
     >>> import tfadv
-    >>> x = [[0.6, 0.4, 0.0]]  # For this model, a sample is its own logits.
+    >>> x = [[0.6, 0.4, 0.0]]
+    >>> logits = lambda x: x * [1.0, 0.2, 0.1] + [0.0, 0.1, 0.0]  # Only the first value can do it.
     >>> threat = tfadv.Threat("l0", bounds=(0, 1))
-    >>> tfadv.run(lambda x: x, x, attack=SigmaZero(steps=100), threat=threat).distance
+    >>> tfadv.run(logits, x, attack=SigmaZero(steps=100), threat=threat).distance
     array([1.])
     """
 
