@@ -57,6 +57,11 @@ def blank_figures(monkeypatch):
 
 
 @pytest.fixture
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def command(capsys):
     """Run `tfadv ...`, and return its exit code, output and error output."""
 

@@ -16,14 +16,9 @@ from tfadv.engine.prepare import prepare
 from tfadv.evaluation import cluster
 from tfadv.storage.folder import default_folder
 
-pytestmark = pytest.mark.usefixtures("graph_mode", "blank_figures")
+pytestmark = pytest.mark.usefixtures("graph_mode", "blank_figures", "in_a_folder")
 
 X = rows(32, (3,))
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def evaluate(out, model=lambda x: x, **options):

@@ -19,16 +19,11 @@ from sklearn import compose, ensemble, impute, linear_model, pipeline, preproces
 import tfadv
 from tfadv import Classifier, InputError, Threat
 
-pytestmark = pytest.mark.usefixtures("graph_mode", "blank_figures")
+pytestmark = pytest.mark.usefixtures("graph_mode", "blank_figures", "in_a_folder")
 
 WEIGHTS = rows(6, (3,), seed=1)
 X = rows(16, (6,))
 Y = (X @ WEIGHTS).argmax(axis=1)
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def distances(norm):

@@ -15,18 +15,13 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 import tfadv
 from tfadv import Classifier, InputError, Threat
 
-pytestmark = pytest.mark.usefixtures("graph_mode", "blank_figures")
+pytestmark = pytest.mark.usefixtures("graph_mode", "blank_figures", "in_a_folder")
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 LEVELS = np.r_[96:128, 129:161]  # Each image's grey level. The boundary is at 128.25.
 PIXELS = np.uint8(LEVELS)[:, None, None, None] * np.ones((8, 8, 3), np.uint8)
 BRIGHT = np.int64(LEVELS > 128)
 AT_8_LEVELS = np.mean(abs(LEVELS - 128.25) > 8)
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def dense(weights, bias=None, *first, shape=None):

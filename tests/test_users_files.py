@@ -14,12 +14,9 @@ import tfadv
 from tfadv import InputError
 from tfadv.data import Column, load, write_table
 
+pytestmark = pytest.mark.usefixtures("in_a_folder")
+
 NAN = np.nan
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def written(text, name="t.csv", encoding="utf-8"):

@@ -136,6 +136,11 @@ class Verdicts:
         """For the samples `which`. A table's scaling may round an example just past its budget."""
         return self.success[which] & (self.distance[which] <= budget * (1 + 2**-23))
 
+    def is_open(self, budget: NDArray[np.float64], which: Which = slice(None)) -> Flags:
+        """Whether the samples `which` are neither broken nor proved at their budgets."""
+        radius = self.proved_within
+        return ~self.succeeds_within(budget, which) & (radius is None or radius[which] < budget)
+
     @property
     def status(self) -> NDArray[np.str_]:
         """Each sample is broken (which includes misclassified), proved, survived or untested."""

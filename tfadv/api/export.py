@@ -1,7 +1,6 @@
 """Write a classifier or an attack as a SavedModel, which needs nothing but TensorFlow."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from tfadv.classifier.gradcam import grad_cam
 from tfadv.classifier.metadata import Metadata
 from tfadv.classifier.scaling import layers_of
 from tfadv.data.dataset import Shape
-from tfadv.encoding import ArrayEncoding, TableEncoding
+from tfadv.encoding import TableEncoding
 from tfadv.engine.function import AttackFunction, prepare_for_any_samples
 from tfadv.engine.problem import Problem
 from tfadv.errors import InputError, explained
@@ -150,12 +149,8 @@ def _add_classifier(module: tf.Module, problem: Problem, samples: tf.TensorSpec)
     module.probabilities = _function(lambda x: both(x)["probabilities"], samples)
 
     # tfadv brings the encoding back from the metadata, so it needs the model without it.
-    inputs = encoding.layout(tf.constant(model.probe)).numpy()
-    laid_out = ArrayEncoding(inputs.dtype, pixel_range=problem.data.pixel_range)
-    if encoding.groups:
-        laid_out = dataclasses.replace(laid_out, cells=encoding.cells, groups=encoding.groups)
-    bare = problem.classifier.traced(laid_out, inputs, model.labelling)
-    inner = _function(lambda x: bare.logits(x), tf.TensorSpec((None, *inputs.shape[1:]), name="x"))
+    bare = problem.without_encoding()
+    inner = _function(lambda x: bare.logits(x), tf.TensorSpec((None, *bare.shape), name="x"))
     signatures = {"serving_default": _function(both, samples), OWN_SIGNATURE: inner}
     with contextlib.suppress(InputError):  # The model has no feature map.
         specs = samples, tf.TensorSpec([None], tf.int64, "label")

@@ -335,7 +335,7 @@ class TracedModel:
     @property
     def _may_normalise(self) -> bool:
         types = {op.type for op in self._graph.get_operations()}
-        return self.is_opaque or any(kind in _NORMALISING or "PyFunc" in kind for kind in types)
+        return any(kind in _NORMALISING or "PyFunc" in kind for kind in types)
 
     @property
     def _leaves_0_to_1(self) -> bool:

@@ -144,3 +144,8 @@ def check_range(y: Labels, count: int, what: str) -> None:
 
 def are_numbers(names: Sequence[str]) -> bool:
     return bool(names) and all(name.removeprefix("-").isdecimal() for name in names)
+
+
+def are_positions(names: Sequence[str]) -> bool:
+    """Whether they are 0, 1, 2, … in order, and so say no more than the classes' numbers."""
+    return all(name == str(i) for i, name in enumerate(names))

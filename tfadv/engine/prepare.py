@@ -11,7 +11,7 @@ from tfadv import diagnosis
 from tfadv.classifier.classifier import PROBE_SIZE, Classifier, ModelLike, as_classifier
 from tfadv.classifier.model import Access, Labelling, Model
 from tfadv.data.dataset import Dataset
-from tfadv.data.labels import check_range, class_numbers, positions, read_labels
+from tfadv.data.labels import are_positions, check_range, class_numbers, positions, read_labels
 from tfadv.encoding import Encoding, TableEncoding
 from tfadv.engine import limits
 from tfadv.engine.budgets import (
@@ -147,7 +147,7 @@ def _check_budgets(
 def _is_settled(given: Dataset, classifier: Classifier) -> bool:
     """Whether the model's names leave no doubt about the order of the classes."""
     names = classifier.classes
-    return names is not None and bool(given.classes or names == tuple(map(str, range(len(names)))))
+    return names is not None and bool(given.classes or are_positions(names))
 
 
 def with_model_classes(data: Dataset, classifier: Classifier) -> Dataset:

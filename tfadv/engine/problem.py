@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfadv import radio
 from tfadv.classifier.classifier import PROBE_SIZE, Classifier
 from tfadv.classifier.model import Labelling, Model
 from tfadv.classifier.traced import TracedModel
 from tfadv.data.dataset import Dataset
-from tfadv.encoding import Encoding
+from tfadv.encoding import ArrayEncoding, Encoding
 from tfadv.engine.budgets import Budgets
 from tfadv.engine.shard import Shard, split_into_shards
 from tfadv.errors import InputError
@@ -63,6 +64,15 @@ class Problem:
         if not isinstance(self.model, TracedModel) or self.model.is_opaque:
             raise InputError("This needs a TensorFlow model by itself, such as a Keras one.")
         return self.model
+
+    def without_encoding(self) -> TracedModel:
+        """`traced`, for input that is laid out already."""
+        encoding = self.encoding
+        inputs = encoding.layout(tf.constant(self.traced.probe)).numpy()
+        laid_out = ArrayEncoding(inputs.dtype, pixel_range=self.data.pixel_range)
+        if encoding.groups:
+            laid_out = dataclasses.replace(laid_out, cells=encoding.cells, groups=encoding.groups)
+        return self.classifier.traced(laid_out, inputs, self.traced.labelling)
 
     def shard_indices(self, most: int | None = None) -> list[Index]:
         width = max(math.prod(self.data.x.shape[1:]), self.model.class_count)

@@ -8,7 +8,7 @@ import keras
 from tfadv.classifier import metadata
 from tfadv.classifier.classifier import Classifier
 from tfadv.classifier.metadata import Metadata
-from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Pretrained
+from tfadv.classifier.pretrained.imagenet import ARCHITECTURES, Pretrained, own_name
 from tfadv.classifier.pretrained.inception import inception_v4
 from tfadv.classifier.pretrained.resnet import resnet
 from tfadv.classifier.split import Split
@@ -45,7 +45,7 @@ def pretrained(name: str, weights: str | Path | None = None) -> Classifier:
         weights: A local `.safetensors` file from timm, or Keras weights. The default downloads
             the published ones.
     """
-    name = next((k for k, known in ARCHITECTURES.items() if known.repository == name), name)
+    name = own_name(name)
     if name not in ARCHITECTURES:
         raise InputError(f"Expected a model among {listed(ARCHITECTURES)}, received {name!r}.")
     return Classifier(Pretrained(name, None if weights is None else Path(weights)))

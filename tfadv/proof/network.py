@@ -1,6 +1,7 @@
 """A model's graph as layers that bounds can pass through."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -98,7 +99,7 @@ class Network:
     def is_piecewise_linear(self) -> bool:
         return all(layer.activation is RELU for layer in self.layers[:-1])
 
-    @property
+    @functools.cached_property
     def widest(self) -> int:
         return max(max(m.shape) for layer in self.layers for m in layer.weights.values())
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tfadv.proof.activations import RELU
 from tfadv.proof.crown import Bounds, one_hot
 from tfadv.proof.domain import furthest
 from tfadv.utils.arrays import Floats
@@ -170,10 +171,7 @@ class Relaxation:
     def _bound(self, rows: Rows, cases: Cases) -> tuple[Outcome, Floats]:
         """Each case's bound, and its gradients for the slopes and for the multipliers."""
         inputs = self.inputs
-        below = np.minimum(self.lowest, 0)
-        chord = np.maximum(self.highest, 0) / np.maximum(
-            np.maximum(self.highest, 0) - below, 1e-300
-        )
+        _, _, chord, rise = RELU.lines(self.lowest, self.highest)
         is_open = cases.sides == 0
         on_relus = rows.on_relus[cases.row]
         on_inputs = np.empty_like(on_relus)
@@ -188,7 +186,7 @@ class Relaxation:
             on_relus[:, : group.start] += (
                 on_inputs[:, group] @ inputs.on_relus[group, : group.start]
             )
-        offsets = (is_open & (on_relus > 0)) * (-below * chord)
+        offsets = (is_open & (on_relus > 0)) * rise
         on_delta = rows.on_delta[cases.row] + on_inputs @ inputs.on_delta
         highest, delta = furthest(on_delta, self.low, self.high, self.radius)
         highest += (rows.constant + rows.error)[cases.row] + np.einsum(
@@ -203,9 +201,7 @@ class Relaxation:
             sums[:, group] += relus[:, : group.start] @ inputs.on_relus[group, : group.start].T
             relus[:, group] = slopes[:, group] * sums[:, group] + offsets[:, group]
         gradients = np.stack([is_open * np.minimum(on_relus, 0) * sums, cases.sides * sums])
-        looseness = (
-            is_open * (-below * chord) * (np.maximum(on_relus, 0) + 0.02 * abs(on_relus) + 1e-12)
-        )
+        looseness = is_open * rise * (np.maximum(on_relus, 0) + 0.02 * abs(on_relus) + 1e-12)
         return Outcome(highest, cases, looseness, delta), gradients
 
 

@@ -40,16 +40,17 @@ def find(reference: str | Path) -> Callable[..., Any]:
 
 
 def call(reference: str | Path) -> object:
-    function = find(reference)
-    with explained(f"{reference} failed"):
-        return function()
+    return _value_of(find(reference), reference)
 
 
 def function_or_its_value(reference: str | Path) -> Any:
     """The function; or if it takes no arguments, what it returns."""
     function = find(reference)
-    if not (inspect.isfunction(function) and not inspect.signature(function).parameters):
-        return function
+    takes_none = inspect.isfunction(function) and not inspect.signature(function).parameters
+    return _value_of(function, reference) if takes_none else function
+
+
+def _value_of(function: Callable[[], object], reference: str | Path) -> object:
     with explained(f"{reference} failed"):
         return function()
 

@@ -8,6 +8,7 @@ import numpy as np
 from tfadv.classifier.columns import as_frame
 from tfadv.classifier.opaque.base import Opaque, Output
 from tfadv.classifier.scaling import of_transformer
+from tfadv.data.labels import are_positions
 from tfadv.encoding import Encoding
 from tfadv.errors import InputError
 
@@ -32,7 +33,7 @@ class Estimator(Opaque):
             raise InputError(f"Expected a classifier of one output, received a {kind}.")
         self._known = np.asarray(known)
         names = tuple(str(name).removesuffix(".0") for name in self._known.tolist())
-        self.classes = None if names == tuple(map(str, range(len(names)))) else names
+        self.classes = None if are_positions(names) else names
         self.scaling = of_transformer(estimator)
         self.shape = (len(self.scaling.spreads),)
         self.digest = hashlib.sha256(f"{type(estimator)} {kind} {names}".encode()).digest()

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tfadv.classifier.opaque.base import Opaque, Output, chosen_output, in_fixed_batches, runtime
+from tfadv.data.labels import are_positions
 from tfadv.encoding import Encoding
 from tfadv.errors import InputError, explained
 
@@ -39,7 +40,7 @@ class OnnxFile(Opaque):
         if maps := [each.name for each in outputs if each.type.startswith("seq(map")]:
             zeros = np.zeros((self._batch_size or 1, *(size or 1 for size in shape)))
             names = tuple(map(str, self._run(maps[0], zeros)[0]))
-            self.classes = None if names == tuple(map(str, range(len(names)))) else names
+            self.classes = None if are_positions(names) else names
 
     def outputs(self, x: np.ndarray, encoding: Encoding, output: Output) -> np.ndarray:
         choices = self._scores or {name: i for i, name in enumerate(self._names)}

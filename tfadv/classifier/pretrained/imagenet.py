@@ -79,6 +79,11 @@ ARCHITECTURES = {
 }
 
 
+def own_name(name: str) -> str:
+    """An architecture's name from its repository's. Any other stays as it is."""
+    return next((k for k, known in ARCHITECTURES.items() if known.repository == name), name)
+
+
 @dataclasses.dataclass(frozen=True)
 class Pretrained:
     """A pretrained model as users name it: `resnet50`, its repository, or `resnet50=FILE`."""
@@ -92,7 +97,7 @@ class Pretrained:
         if not isinstance(text, str):
             return None
         name, _, weights = text.partition("=")
-        name = next((k for k, known in ARCHITECTURES.items() if known.repository == name), name)
+        name = own_name(name)
         is_folder = any(Path(text, part).exists() for part in ("saved_model.pb", "config.json"))
         if name not in ARCHITECTURES or is_folder or Path(text).is_file():
             return None

@@ -7,7 +7,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfadv.data.dataset import Dataset
-from tfadv.data.labels import LABEL_COLUMNS, find_label_column, folded, positions, read_labels
+from tfadv.data.labels import (
+    LABEL_COLUMNS,
+    are_positions,
+    find_label_column,
+    folded,
+    positions,
+    read_labels,
+)
 from tfadv.data.tables.fields import WEIGHT, Field, nominal
 from tfadv.data.tables.roles import Role, Roles
 from tfadv.errors import InputError, listed
@@ -120,7 +127,7 @@ def _labels(
     if not keep.all():
         notes.append(f"Rows left out for having no class: {np.count_nonzero(~keep):,}.")
     names = field.column.values
-    if names == tuple(map(str, range(len(names or ())))):
+    if names is not None and are_positions(names):
         names = None
     return *read_labels(field.cells[keep], names, source), slice(None) if keep.all() else keep
 

@@ -56,7 +56,7 @@ class Ascent:
 
     @property
     def unbroken(self) -> Flags:
-        return self.trials.is_open(self.index, self.budget)
+        return self.trials.result.is_open(self.budget, self.index)
 
     def run(self, *, thorough: bool, small_steps: bool) -> None:
         """Two short searches, a test of the gradient, the rivals, and more for close samples."""

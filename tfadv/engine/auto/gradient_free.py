@@ -113,7 +113,7 @@ class GradientFree:
             best[left] = ends.best[best_of_each(which, ends.margin)]
 
     def _unbroken(self, index: Index, budget: Floats) -> Index:
-        return np.flatnonzero(self.trials.is_open(index, budget))
+        return np.flatnonzero(self.trials.result.is_open(budget, index))
 
     def _run(
         self,

@@ -80,13 +80,6 @@ class Trials:
         """The values in a sample."""
         return math.prod(self.region.origin.shape[1:])
 
-    def is_open(self, index: Index, budget: Floats) -> Flags:
-        """Neither broken nor proved at its budget."""
-        radius = self.result.proved_within
-        return ~self.result.succeeds_within(budget, index) & (
-            radius is None or radius[index] < budget
-        )
-
     def noise(self, task: Task) -> tf.Tensor:
         """Normal noise for each trial. A window of one long draw costs far less than a new one."""
         windows = np.lib.stride_tricks.sliding_window_view(self._noise, self.width)

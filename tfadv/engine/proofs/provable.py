@@ -5,11 +5,10 @@ import threading
 import weakref
 
 import numpy as np
-import tensorflow as tf
 
 from tfadv.attacks import Auto, Method
 from tfadv.classifier.traced import TracedModel
-from tfadv.encoding import ArrayEncoding, TableEncoding
+from tfadv.encoding import TableEncoding
 from tfadv.engine.problem import Problem
 from tfadv.graph import tuning
 from tfadv.graph.program import Unsupported
@@ -62,15 +61,10 @@ def provable(problem: Problem, at_any_size: bool) -> Provable | str:
 
 
 def _built(problem: Problem, model: TracedModel) -> Provable:
-    encoding = problem.encoding
-    if isinstance(
-        encoding, TableEncoding
-    ):  # Its cells are the input, since one-hot ones never change.
+    if isinstance(problem.encoding, TableEncoding):
         if isinstance(problem.classifier.model, tuple):
             raise Unsupported("it is an ensemble of a table's models")
-        cells = encoding.layout(tf.constant(model.probe)).numpy()
-        laid_out = ArrayEncoding(cells.dtype, cells=encoding.cells, groups=encoding.groups)
-        model = problem.classifier.traced(laid_out, cells, model.labelling)
+        model = problem.without_encoding()  # Its cells are the input: one-hot ones never change.
     network = Network.of(tuning.frozen(model.logits, (1, *model.shape)))
     expected = model.numpy_logits(model.probe, len(model.probe))
     found = network(model.probe.reshape(len(expected), -1).astype(float))

@@ -173,8 +173,7 @@ class Prover:
         return bool(is_open) and not case.is_hopeless
 
     def _is_open(self, index: Index | slice, budget: Floats) -> Flags:
-        is_broken = self.result.succeeds_within(budget, index)
-        return ~is_broken & (self.radius[index] < budget) & np.isfinite(budget)
+        return self.result.is_open(budget, index) & np.isfinite(budget)
 
     def _try(self, case: _Open, changes: Floats | None) -> None:
         if changes is None or case.free is None:
