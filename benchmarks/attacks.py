@@ -62,7 +62,7 @@ def main(*factors: float, models: tuple[str, ...] = tuple(KINDS)[:4], only: str 
         models: The kinds of model.
         only: Time only the attacks whose name holds this.
     """
-    table = {name: [name] for name in ATTACKS if only in name}
+    table = {name: [name] for name in ATTACKS if only in name and name != "universal"}
     for kind in map(KINDS.__getitem__, models):
         pace = paces(kind.subject(1))
         cells = {name: list[str]() for name in table}

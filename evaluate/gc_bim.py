@@ -8,10 +8,11 @@ import numpy as np
 import tfadv
 import tfadv.cli.quiet  # Before the attacks below import TensorFlow.
 from tfadv import radio, reporting
-from tfadv.reporting.studies.gc_bim import PAPER, SHARES
+from tfadv.reporting.studies.gc_bim import PAPER_SHARE, SHARES
 
 BUDGETS = (0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1.0)
 STEPS = 20
+CHANNEL = radio.Channel(delay=4, phase=True)
 
 parts = tfadv.attacks.parts
 Recipe = tfadv.attacks.Recipe
@@ -48,6 +49,7 @@ def main(
     out: Path = Path("runs/gc_bim"),
     rows: int = 480,
     min_snr: float = 20,
+    psr: tuple[float, ...] = (-30, -25, -20, -15, -10),
     seed: int = 0,
     overwrite: bool = False,
 ) -> None:
@@ -63,6 +65,7 @@ def main(
         out: The folder for the tables and figures.
         rows: How many frames the tables use.
         min_snr: Use frames at this SNR in dB and above.
+        psr: A budget in dB for the curves with and without a channel; repeat it for several.
         seed: Fixes the frames and the attacks' random draws.
         overwrite: Replace the study that is in that folder.
     """
@@ -84,6 +87,10 @@ def main(
             test = frames.take(np.setdiff1d(chosen, tuning))
             studies[path.stem] = study(model, frames.take(tuning), test, seed)
             studies[path.stem] |= {"rows": len(test), "example": example(model, test)}
+            wide = (
+                frames if data else tfadv.data.generate_radio(2 * rows, range(0, 31, 5), seed + 1)
+            )
+            studies[path.stem]["by_power"] = by_power(model, wide, rows, psr, seed)
         results = tfadv.storage.plain({"data": frames.source, "seed": seed, "models": studies})
         text = reporting.redraw(results, folder)
         tfadv.storage.write_results(folder, results)
@@ -123,7 +130,7 @@ def study(model: Any, tuning: Any, test: Any, seed: int) -> dict[str, Any]:
     methods = {name: (method, False) for name, method in BASELINES.items()}
     methods |= {f"{name}, targeted": (method, True) for name, method in BASELINES.items()}
     methods["GC-BIM"] = tfadv.GCBIM(steps=STEPS), True
-    share = PAPER["changed_share"]
+    share = PAPER_SHARE
     methods[f"GC-BIM, {share:.1%} of points"] = tfadv.GCBIM(steps=STEPS, fraction=share), True
     table = {name: measured(m, budget(m, aims), aims) for name, (m, aims) in methods.items()}
     eps = list(table.values())[-1]["eps"]
@@ -137,6 +144,23 @@ def study(model: Any, tuning: Any, test: Any, seed: int) -> dict[str, Any]:
             name: [measured(mask(steps=STEPS, fraction=share), each) for each in BUDGETS[3:]]
             for name, mask in MASKS.items()
         },
+    }
+
+
+def by_power(
+    model: Any, frames: Any, rows: int, psr: tuple[float, ...], seed: int
+) -> dict[str, list[Any]]:
+    """Each attack at each PSR under L2, on frames of every SNR, without and with the channel."""
+    attacks = [
+        tfadv.GCBIM(steps=STEPS),
+        tfadv.PGD(steps=STEPS),
+        tfadv.Universal(steps=min(rows, 400)),
+        tfadv.Noise(band=radio.occupied_band(frames.sample())),
+    ]
+    options: dict[str, Any] = {"attacks": attacks, "psr": psr, "limit": rows, "seed": seed}
+    return {
+        name: tfadv.evaluate(model, frames, channel=channel, **options)["attacks"]
+        for name, channel in (("no channel", None), ("any phase, delay up to 4", CHANNEL))
     }
 
 

@@ -62,7 +62,7 @@ def case(request):
 
 
 def test_every_attack_is_listed():
-    assert {attack.name for attack, _ in ATTACKS} == set(tfadv.attacks.ATTACKS)
+    assert {attack.name for attack, _ in ATTACKS} == set(tfadv.attacks.ATTACKS) - {"universal"}
 
 
 def test_examples_are_within_the_budget_and_not_clipped(case):

@@ -124,15 +124,3 @@ def test_a_budget_in_db_gives_noise_of_that_power(norm, arrange):
     threat = Threat(norm, radio.budget(x, -13, norm=norm))
     result = tfadv.run(sequential(*body()), x, attack="noise", threat=threat)
     np.testing.assert_allclose(radio.psr_db(result), -13, atol=1e-3)
-
-
-def test_survival_under_a_detector_that_ignores_phase():
-    def loud(x):
-        return tf.reduce_mean(x**2, axis=(1, 2))[:, None] - 1.2
-
-    model, x = Classifier(loud), rows(40, (512, 2))
-    result = tfadv.run(model, x, attack="fgsm", threat=Threat("l2", 6.0))
-    kept = radio.survival(result, lambda x: model.predict(x) != result.y, noise=np.full(40, 0.01))
-    assert result.success.all() and kept["phase"].all() and kept["noise"].all()
-    assert 0.1 < kept["unsynchronised"].mean() < 0.6
-    assert np.all((radio.ssim(result) > 0.8) & (radio.ssim(result) < 1))

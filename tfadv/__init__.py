@@ -12,8 +12,8 @@ __version__ = "0.4.0"
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 _WITHOUT_TENSORFLOW = {
-    *("cli", "data", "metrics", "radio", "report", "reporting", "storage", "utils"),
-    *("InputError", "Result", "Rules", "Threat"),
+    *("cli", "data", "images", "metrics", "radio", "report", "reporting", "storage", "utils"),
+    *("InputError", "Result"),
 }
 
 

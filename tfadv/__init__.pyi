@@ -2,6 +2,7 @@ from . import api as api
 from . import attacks as attacks
 from . import cli as cli
 from . import data as data
+from . import images as images
 from . import metrics as metrics
 from . import models as models
 from . import ops as ops
@@ -15,6 +16,7 @@ from .api.run import run as run
 from .api.run import sweep as sweep
 from .api.training import AdversarialTraining as AdversarialTraining
 from .api.transfer import transfer as transfer
+from .api.universal import fit_universal as fit_universal
 from .attacks.apgd import APGD as APGD
 from .attacks.apgd import CAPGD as CAPGD
 from .attacks.auto import Auto as Auto
@@ -38,6 +40,7 @@ from .attacks.transfer import MIFGSM as MIFGSM
 from .attacks.transfer import PERTOM as PERTOM
 from .attacks.transfer import SIA as SIA
 from .attacks.transfer import TIM as TIM
+from .attacks.universal import Universal as Universal
 from .classifier.classifier import Classifier as Classifier
 from .encoding import Encoding as Encoding
 from .encoding import TableEncoding as TableEncoding

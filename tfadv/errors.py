@@ -1,6 +1,8 @@
 """The one error that tfadv raises for bad input."""
 
 import contextlib
+import math
+import numbers
 import re
 from collections.abc import Iterable, Iterator
 
@@ -34,6 +36,16 @@ def explained(what: str, advice: str = "", kind: type[InputError] = InputError) 
         raise
     except Exception as error:
         raise kind(f"{what}: {summary(error)}. {advice}".strip()) from error
+
+
+def check_number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> None:
+    """Refuse anything but a finite number from `low` to `high`."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if is_number and math.isfinite(number := float(value)) and low <= number <= high:  # type: ignore[arg-type]
+        return
+    wanted = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
+    wanted = "a finite number" if low == -math.inf else f"a number {wanted}"
+    raise InputError(f"Expected {name} as {wanted}, received {value!r}.")
 
 
 def summary(error: BaseException) -> str:

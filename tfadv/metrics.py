@@ -11,8 +11,11 @@ from tfadv.result import Result, Verdicts, as_numbers, mean
 _Z = 1.959963984540054
 
 
-def interval(hits: NDArray[np.bool_], weights: np.ndarray | None = None) -> tuple[float, float]:
-    """Wilson's 95% confidence interval for the share of true entries."""
+def interval(hits: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, float]:
+    """Wilson's 95% confidence interval for the share of true entries.
+
+    An entry may be a share itself, for which the interval is on the wide side.
+    """
     n = effective_count(len(hits), weights)
     z = _Z
     if not n:
@@ -44,8 +47,8 @@ def by_group(result: Verdicts, groups: np.ndarray) -> dict[float, dict[str, floa
     values, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
     weights = np.ones(len(codes)) if result.weight is None else result.weight
     totals = np.maximum(np.bincount(codes, weights), np.finfo(float).tiny)
-    clean = np.bincount(codes, weights * result.correct) / totals
-    robust = np.bincount(codes, weights * result.robust) / totals
+    clean = np.bincount(codes, weights * result.correct_share) / totals
+    robust = np.bincount(codes, weights * result.robust_share) / totals
     return {
         value: {"rows": int(n), "clean_accuracy": float(c), "robust_accuracy": float(r)}
         for value, n, c, r in zip(values.tolist(), counts, clean, robust, strict=True)
@@ -61,7 +64,7 @@ def by_label(result: Verdicts) -> dict[float, dict[str, float]]:
 
 
 def balanced_accuracy(
-    y: NDArray[np.int64], hits: NDArray[np.bool_], weights: np.ndarray | None = None
+    y: NDArray[np.int64], hits: np.ndarray, weights: np.ndarray | None = None
 ) -> float:
     """The mean of each present class's share of hits."""
     y = as_numbers(y)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -78,6 +79,9 @@ class Verdicts:
         proved: No example exists within the budget.
         proved_within: The largest budget at which that is proved; None where no proof was tried.
         weight: How much each sample counts in a rate, where the data says so.
+        draws: Under a random channel, the model's class for each fresh draw of the example. Rates
+            count these draws, and `prediction` and `success` follow their majority.
+        clean_draws: Its class for the same draws with no perturbation.
     """
 
     y: Labels
@@ -95,6 +99,8 @@ class Verdicts:
     proved: Flags
     proved_within: NDArray[np.float64] | None = None
     weight: NDArray[np.float64] | None = None
+    draws: Labels | None = None
+    clean_draws: Labels | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -171,6 +177,19 @@ class Verdicts:
         return self.correct & same(self.prediction, self.y)
 
     @property
+    def correct_share(self) -> NDArray[np.float64]:
+        """The share of each sample's draws that are `correct`; with no channel, 0 or 1."""
+        return self._share(lambda each: each.correct)
+
+    @property
+    def robust_share(self) -> NDArray[np.float64]:
+        return self._share(lambda each: each.robust)
+
+    @property
+    def success_share(self) -> NDArray[np.float64]:
+        return self._share(lambda each: each.success)
+
+    @property
     def attacked(self) -> Flags:
         """Correct before the attack, and not already of the target class."""
         return self.correct if self.target is None else self.correct & (self.y != self.target)
@@ -182,11 +201,11 @@ class Verdicts:
 
     @property
     def clean_accuracy(self) -> float:
-        return mean(self.correct, self.weight)
+        return mean(self.correct_share, self.weight)
 
     @property
     def robust_accuracy(self) -> float:
-        return mean(self.robust, self.weight)
+        return mean(self.robust_share, self.weight)
 
     @property
     def certified_accuracy(self) -> float | None:
@@ -196,7 +215,8 @@ class Verdicts:
     @property
     def success_rate(self) -> float:
         """The share of the attacked samples that were broken; NaN if there are none."""
-        return mean(self.success[self.attacked], self.weights_of(self.attacked))
+        attacked = mean(self._share(lambda each: each.attacked), self.weight)
+        return mean(self._share(lambda each: each.broken), self.weight) / (attacked or math.nan)
 
     @property
     def mean_distance(self) -> float:
@@ -214,6 +234,8 @@ class Verdicts:
         """
         nearer = other.nearest < self.nearest[index]
         worse = nearer | (self.robust[index] & ~other.robust)
+        if self.draws is not None:
+            worse = other.robust_share < self.robust_share[index]
         self.put(index[worse], other[worse])
         return nearer
 
@@ -248,6 +270,16 @@ class Verdicts:
         }
         seconds = sum(part.seconds for part in parts)
         return first._with(joined | {"seconds": seconds})
+
+    def _share(self, flags: Callable[["Verdicts"], Flags]) -> NDArray[np.float64]:
+        if self.draws is None or self.clean_draws is None:
+            return flags(self).astype(float)
+        each = []
+        for clean, drawn in zip(self.clean_draws.T, self.draws.T, strict=True):
+            success = drawn != self.y if self.target is None else drawn == self.target
+            one = {"clean_prediction": clean, "prediction": drawn, "success": success}
+            each.append(flags(self._with(one)))
+        return np.mean(each, axis=0)
 
     def _mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
         return self._with({name: function(array) for name, array in self.arrays().items()})

@@ -17,6 +17,7 @@ from tfadv.attacks.sigma_zero import SigmaZero
 from tfadv.attacks.sign import BIM, FGSM, GCBIM, PGD, Recipe
 from tfadv.attacks.square import Square
 from tfadv.attacks.transfer import BSR, DIM, DITIM, MIFGSM, PERTOM, SIA, TIM
+from tfadv.attacks.universal import Universal
 from tfadv.errors import InputError, listed
 
 __all__ = [
@@ -38,7 +39,7 @@ __all__ = [
 _KINDS = (
     *(Noise, FGSM, BIM, PGD, GCBIM, DeepFool, CarliniWagner),
     *(MIFGSM, DIM, TIM, DITIM, PERTOM, SIA, BSR),
-    *(APGD, CAPGD, DDN, FMN, SigmaZero, Square, RayS, CGBA, Auto),
+    *(APGD, CAPGD, DDN, FMN, SigmaZero, Square, RayS, CGBA, Auto, Universal),
 )
 ATTACKS: dict[str, type[Method]] = {kind.__name__.lower(): kind for kind in _KINDS}
 

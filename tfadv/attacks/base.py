@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 import numbers
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
@@ -116,6 +116,11 @@ class Method:
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """For the results."""
+        return dataclasses.asdict(self)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

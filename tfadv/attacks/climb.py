@@ -7,6 +7,7 @@ from typing import ClassVar
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from tfadv.attacks import parts
 from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.attacks.schedules import cosine
 from tfadv.ops.batch import choose, flatten, largest
@@ -136,6 +137,23 @@ class Climb(Attack):
         if self.seeks:
             new["radius"] = radius
         return new, taken >= state["steps"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WholeClimb(Climb):
+    """The same search by itself, on the log-odds throughout. It is for a random channel."""
+
+    dynamic: ClassVar[tuple[str, ...]] = ("steps",)
+
+    steps: int = 30
+    restarts: int = 1
+
+    def init(self, task: Task) -> State:
+        delta = task.region.project(parts.random_edge(task))
+        return self.resume(task, delta, steps=self.steps, stride=1.0, softness=2.0)
+
+    def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor:
+        return task.loss(logits)
 
 
 def _to_boundary(state: State, feedback: Feedback, task: Task) -> tf.Tensor:

@@ -103,6 +103,8 @@ def evaluate(
     restarts: Annotated[int | None, ThreatFlag] = None,
     rivals: Annotated[int | None, ThreatFlag] = None,
     queries: Annotated[int | None, ThreatFlag] = None,
+    pca: Annotated[bool, ThreatFlag] = False,
+    patch: Annotated[int | None, ThreatFlag] = None,
     transfer: Annotated[Sequence[str], ModelFlag] = (),
     ensemble: Annotated[Sequence[str], ModelFlag] = (),
     surrogate: Annotated[str | None, ModelFlag] = None,
@@ -119,13 +121,15 @@ def evaluate(
         data: An .npz, ARFF, CSV, Parquet, IDX, RadioML or SigMF file, a folder of images, or
             file.py:function. Tables and recordings may come in several files.
         attack: auto, noise, fgsm, bim, pgd, apgd, capgd, gcbim, square, rays, cgba, deepfool,
-            carliniwagner, ddn, fmn, sigmazero, mifgsm, dim, tim, ditim, pertom, sia or bsr; repeat
-            it for several. The default is auto, and with --transfer mifgsm too.
+            carliniwagner, ddn, fmn, sigmazero, mifgsm, dim, tim, ditim, pertom, sia, bsr or
+            universal; repeat it for several. The default is auto, and with --transfer mifgsm too.
         steps: The most steps for each iterative attack.
         restarts: Random starts for the attacks that have them.
         rivals: The fewest wrong classes that auto aims at for each sample.
         queries: Each sample's for rays and cgba; and auto's with no gradient, where the model has
             none, they mislead or the sample is nearly broken.
+        pca: For universal, the first principal component of the gradients, as a baseline.
+        patch: For universal, a square of this side at a random place in each image.
         transfer: Another model to score the examples on; repeat it for several.
         ensemble: Another model whose logits are averaged with MODEL's; repeat it for several.
         surrogate: A Keras twin of MODEL. Attacks follow its gradients, and MODEL judges.
@@ -138,8 +142,13 @@ def evaluate(
         leave_gpu_memory()
     classifier = model_options.open(model, surrogate)
     members = [classifier, *ensemble] if ensemble else classifier
-    names = attack or tfadv.attacks.defaults(transfers=bool(transfer))
+    names = (
+        attack
+        or ["universal"] * (pca or patch is not None)
+        or tfadv.attacks.defaults(transfers=bool(transfer))
+    )
     settings = _given(steps=steps, restarts=restarts, rivals=rivals, queries=queries)
+    settings |= _given(pca=pca or None, patch=patch)
     stem = Path(model.partition(".py:")[0].partition("=")[0]).stem
     _evaluate(
         tfadv.Classifier(members, bfloat16=bfloat16),  # type: ignore[arg-type]

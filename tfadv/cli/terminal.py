@@ -44,7 +44,9 @@ def show(results: Run, folder: object) -> None:
     for note in (*results["notes"], *results["fallbacks"]):
         say(note)
     tables = {table.name: table for table in run_tables.tables(results)}
-    for table in filter(None, map(tables.get, ("columns", "channel", "transfer", "attacks"))):
+    for table in filter(
+        None, map(tables.get, ("columns", "radio", "distortions", "transfer", "attacks"))
+    ):
         say(f"\n{table.caption}:")
         more = len(table.rows) - _COLUMNS_SHOWN if table.name == "columns" else 0
         rows = table.rows if more <= 0 else [*table.rows[:-more], [f"{more} more in the report"]]

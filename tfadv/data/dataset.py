@@ -65,6 +65,7 @@ class Dataset:
         integer: Whether those pixels are integers.
         snr: Each radio frame's signal-to-noise ratio in dB, where known.
         samples_per_symbol: 1 where `snr` is per I/Q value; otherwise `snr` is Es/N0 at this rate.
+        sent: For generated frames, a record of what each carries.
         columns: A table's features; None for signals and images.
         guessed: The nominal columns whose values are just those that the table happens to hold.
         label: The name of a table's class column.
@@ -86,6 +87,7 @@ class Dataset:
     integer: bool = False
     snr: NDArray[np.float32] | None = None
     samples_per_symbol: int = 1
+    sent: np.ndarray | None = None
     columns: tuple[Column, ...] | None = None
     guessed: tuple[str, ...] = ()
     label: str | None = None
@@ -124,6 +126,7 @@ class Dataset:
             y=None if self.y is None else self.y[index],
             weights=None if self.weights is None else self.weights[index],
             snr=None if self.snr is None else self.snr[index],
+            sent=None if self.sent is None else self.sent[index],
             files=None if self.files is None else self.files[index],
             aside={name: cells[index] for name, cells in self.aside.items()},
         )

@@ -84,7 +84,8 @@ def _trace_key(kernel: Kernel) -> Hashable:
         for name, value in vars(kernel.attack).items()
         if name != "restarts"  # The loop runs one start at a time.
     )
-    threat = kernel.norm, kernel.book and kernel.book.key, kernel.encoding, kernel.goal
+    rules = kernel.book and kernel.book.key
+    threat = kernel.norm, rules, kernel.band, kernel.channel, kernel.encoding, kernel.goal
     return type(kernel.attack), settings, kernel.early_stop, threat, kernel.search.xla
 
 

@@ -33,4 +33,5 @@ def usable(gradient: tf.Tensor, delta: tf.Tensor, region: Region) -> tf.Tensor:
         each = tf.unstack(gradient, axis=1)
         return tf.stack([usable(one, delta, region) for one in each], axis=1)
     gradient = region.movable(tf.where(tf.math.is_nan(gradient), 0.0, gradient))
+    gradient = region.in_band(gradient)
     return region.along_relations(gradient, delta)

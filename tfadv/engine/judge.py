@@ -6,7 +6,7 @@ from tfadv.classifier.model import Model
 from tfadv.engine.problem import Problem
 from tfadv.engine.shard import Shard
 from tfadv.result import Flags, Index, Labels, Result, Sign, has_no_class
-from tfadv.threat.constraints import ORDERS, Constraints
+from tfadv.threat.constraints import Constraints
 from tfadv.utils.arrays import Features
 
 _FIRST_DRAWS = 16
@@ -84,9 +84,9 @@ class Judge:
             index = index[failed]
             deltas = deltas[failed]
             if len(index):
-                region = self.constraints.arrays
-                sizes = np.linalg.norm(
-                    deltas.reshape(len(index), -1), ORDERS[self.constraints.norm], axis=1
-                )
-                fits = factor * sizes <= region.eps[index]
+                sizes = self.constraints.magnitude(deltas)
+                fits = factor * sizes <= self.constraints.arrays.eps[index]
                 self(index[fits], factor * deltas[fits])
+
+    def finish(self) -> None:
+        """After the last example."""

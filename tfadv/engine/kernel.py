@@ -15,6 +15,8 @@ from tfadv.engine.gradients import gradients, usable
 from tfadv.engine.problem import Problem
 from tfadv.ops import random
 from tfadv.ops.batch import choose, flatten
+from tfadv.threat.channel import received, repeated
+from tfadv.threat.goal import pooled
 from tfadv.threat.region import Region, RegionArrays
 from tfadv.utils.arrays import ArrayOrTensor, module_of
 
@@ -23,6 +25,7 @@ F = TypeVar("F", bound=Callable[..., object])
 Settings = dict[str, ArrayOrTensor]  # The values of an attack's dynamic fields.
 
 _WORTH_FUSING = 2**17  # Values in a batch; fewer for a search of thousands of steps.
+_CHANNEL = 2**40  # Sets its draws apart from an attack's own.
 
 
 class Batch(NamedTuple):
@@ -86,6 +89,10 @@ class Kernel:
         self.encoding = problem.encoding
         self.norm = problem.threat.norm
         self.book = problem.threat.book
+        self.band = problem.threat.band
+        self.channel = problem.threat.random_channel
+        self.draws = problem.draws
+        self.batch_size = search.batch_size // problem.draws
         self.search = search if compiles else dataclasses.replace(search, xla=False)
         self.attack = attack
         self.early_stop = early_stop
@@ -133,7 +140,7 @@ class Kernel:
             if attack.distorts:
                 view = self._fused(lambda x, step: attack.view(x, step, task), task)
                 point = view(point, old.step)
-            logits = self._logits(point, ~old.done, attack.softness(old.state))
+            logits = self._logits(task, old, point, attack.softness(old.state))
             objective = attack.objective(logits, old.state, task)
         gradient = None if objective is None else gradients(tape, objective, delta)
 
@@ -162,7 +169,7 @@ class Kernel:
         new = self._fused(settle, task)(old, delta, logits, objective, gradient)
         if attack.looks_ahead or (attack.distorts and task.early_stop):
             delta = self._fused(region.repair, task)(new.state["delta"])
-            logits = self._logits(region.point(delta), ~old.done)
+            logits = self._logits(task, old, region.point(delta))
             new, fooled, _ = self._record(attack, task, new, delta, logits)
             new = _unless_done(old, new._replace(done=new.done | fooled))
         return new
@@ -197,7 +204,25 @@ class Kernel:
         return new, fooled, noise
 
     def _logits(
-        self, point: tf.Tensor, active: tf.Tensor, softness: tf.Tensor | None = None
+        self, task: Task, old: Progress, point: tf.Tensor, softness: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """Under a random channel, those of the mean probabilities over this step's draws."""
+        if self.channel is None:
+            return self._of_model(point, ~old.done, softness)
+        origin = task.region.origin
+        keys = random.mix(task.keys_at(old.step), _CHANNEL)
+        versions = received(self.channel, origin, point - origin, keys, self.draws)
+        softness = None if softness is None else repeated(softness, self.draws)
+        return pooled(
+            self._of_model(versions, repeated(~old.done, self.draws), softness), self.draws
+        )
+
+    def _direct_logits(self, point: tf.Tensor) -> tf.Tensor:
+        """With no channel between. The searched model takes whole batches only."""
+        return self.search.logits(repeated(point, self.draws))[:: self.draws]
+
+    def _of_model(
+        self, point: tf.Tensor, active: tf.Tensor, softness: tf.Tensor | None
     ) -> tf.Tensor:
         if self.search.for_active is not None:
             logits = self.search.for_active(point, softness, active)
@@ -219,15 +244,14 @@ class Kernel:
         return dataclasses.replace(self.attack, **settings) if settings else self.attack
 
     def task(self, batch: Batch) -> Task:
-        seed, number, restart = tf.unstack(batch.identity, axis=1)
         return Task(
-            region=Region(self.norm, batch.region, self.encoding, self.book),
+            region=Region(self.norm, batch.region, self.encoding, self.book, self.band),
             goal=self.goal,
             label=batch.label,
-            keys=random.mix(random.mix(random.mix(tf.cast(seed, tf.uint64), 0), number), restart),
-            restart=tf.cast(restart, tf.int32),
+            keys=random.keys_of(batch.identity),
+            restart=tf.cast(batch.identity[:, 2], tf.int32),
             early_stop=self.early_stop,
-            logits=self.search.logits,
+            logits=self.search.logits if self.channel is None else self._direct_logits,
             model=self.model,
         )
 

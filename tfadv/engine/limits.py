@@ -9,6 +9,7 @@ from tfadv.classifier.classifier import Classifier
 from tfadv.data.dataset import Dataset
 from tfadv.encoding import Encoding, TableEncoding
 from tfadv.encoding.pixels import Pixels
+from tfadv.engine import channels
 from tfadv.errors import InputError
 from tfadv.result import Flags, Index, Unit
 from tfadv.threat.threat import Bounds, Threat
@@ -53,12 +54,14 @@ def completed(
     complete = dataclasses.replace(
         threat,
         eps=None,
+        psr=None,
+        pnr=None,
         bounds=threat.bounds or bounds,
         scale=scale,
         integer=integer,
         rules=threat.rules and threat.rules.over(data.column_names),
     )
-    return complete, unit
+    return dataclasses.replace(complete, channel=channels.settled(complete, data)), unit
 
 
 def pixel_span(threat: Threat, classifier: Classifier, data: Dataset, unit: Unit) -> float | None:

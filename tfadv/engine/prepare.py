@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,7 +38,6 @@ def prepare(
     threat: Threat | None = None,
     *,
     budgets: Sequence[ArrayLike | None] | None = None,
-    decibels: Literal["psr", "pnr"] | None = None,
     target: ArrayLike | None = None,
     index: Index | None = None,
     per_sample: bool = True,
@@ -52,9 +50,8 @@ def prepare(
         model: A `Classifier`, or anything that one can be made from.
         source: Anything that `tfadv.data.load` opens.
         threat: What may change. None is for a model that only predicts.
-        budgets: Rising budgets in place of the threat's own. None of them asks for a sweep that
-            suits the data.
-        decibels: What those budgets are measured against, if they are in dB.
+        budgets: Rising budgets in place of the threat's own, and in dB if that is. None of them
+            asks for a sweep that suits the data.
         target: The class to reach, for all samples or for each.
         index: The samples to attack. The default is all.
         per_sample: Whether a budget may have an entry for each sample. It may not where the data
@@ -86,8 +83,11 @@ def prepare(
         notes.append(
             f"In standard deviations, as the model has no linear scaling for them: {listed(bare)}."
         )
-    if decibels is not None:
-        chosen = in_decibels(budgets or (), decibels, data, threat.norm)
+    if (decibels := threat.decibels) is not None:
+        given_levels = [getattr(threat, decibels)] if budgets is None else budgets
+        if not any_order and sorted(set(given_levels)) != list(given_levels):  # type: ignore[type-var]
+            raise InputError(f"Expected budgets in rising order, received {budgets}.")
+        chosen = in_decibels(given_levels, decibels, data, threat.norm)
         notes += [_PNR] * (decibels == "pnr")
     elif budgets is not None and not len(budgets):
         chosen, note = default_sweep(data, encoding, threat.norm, unit, span)
@@ -105,6 +105,8 @@ def prepare(
         _check_budgets(chosen, complete, unit, encoding, span)
         if classifier.pixels and classifier.pixels.span < 255 == span and threat.norm == "l2":
             check_not_in_model_units(chosen)
+    if complete.random_channel and (traced.multi_label or not chosen.are_finite):
+        raise InputError("A rate over a channel needs a budget, and a model of one label a sample.")
 
     coding = _coding(data, classifier, encoding)
     is_guessed = bool(coding.keys() & set(data.guessed))

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfadv import radio
 from tfadv.classifier.classifier import PROBE_SIZE, Classifier
-from tfadv.classifier.model import Labelling, Model
+from tfadv.classifier.model import Labelling, Model, SearchModel
 from tfadv.classifier.traced import TracedModel
 from tfadv.data.dataset import Dataset
 from tfadv.encoding import ArrayEncoding, Encoding
@@ -20,6 +19,8 @@ from tfadv.errors import InputError
 from tfadv.result import Index, Labels
 from tfadv.threat.goal import Goal, goal_for
 from tfadv.threat.threat import Threat
+
+_DRAWS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +60,15 @@ class Problem:
         return goal_for(self.target, self.model.multi_label)
 
     @property
+    def draws(self) -> int:
+        """How many of the channel's draws each step of a search averages over."""
+        return _DRAWS if self.threat.random_channel else 1
+
+    def searched(self, model_at: Callable[[int], SearchModel], batch_size: int) -> SearchModel:
+        """The model for a kernel of so many samples, each with its draws."""
+        return model_at(batch_size * self.draws)
+
+    @property
     def traced(self) -> TracedModel:
         """The model, for what needs its TensorFlow graph."""
         if not isinstance(self.model, TracedModel) or self.model.is_opaque:
@@ -92,7 +102,7 @@ class Problem:
             budgets=self.budgets.for_samples(index, x, snr, self.threat.norm),
             threat=self.threat.select(index, data.x.shape),
             weight=None if data.weights is None else data.weights[index],
-            noise_power=None if snr is None else radio.noise_power(x, snr, data.samples_per_symbol),
+            sent=None if data.sent is None else data.sent[index],
         )
 
     def __reduce__(self) -> tuple[Callable[..., "Problem"], tuple[dict[str, Any]]]:

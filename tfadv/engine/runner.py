@@ -13,9 +13,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tfadv import radio
 from tfadv.attacks.base import Attack, Method
 from tfadv.classifier.failures import failures_of_the_model
 from tfadv.classifier.model import Access, SearchModel
+from tfadv.engine.channel_judge import ChannelJudge
 from tfadv.engine.compiled import CompiledKernel, Phase
 from tfadv.engine.judge import Judge, verdicts
 from tfadv.engine.kernel import Batch, Kernel, dynamic_settings
@@ -60,7 +62,8 @@ class Runner:
         check_seed(seed)
         count = len(problem.index)
         if batch_size is None:
-            batch_size = problem.model.batch_sizes.for_samples(math.ceil(count / thread_count()))
+            share = math.ceil(count / thread_count()) * problem.draws
+            batch_size = max(problem.model.batch_sizes.for_samples(share) // problem.draws, 1)
         elif batch_size < 1:
             raise InputError(f"Expected a batch size of at least 1, received {batch_size}.")
         else:  # No larger than the next power of two above the samples.
@@ -74,20 +77,39 @@ class Runner:
         self.has_other_attacks = has_other_attacks
         self.fallbacks: set[str] = set()
 
-    def check_access(self, attack: Method) -> None:
+    def check_access(self, attack: Method, needs: Access | None = None) -> None:
         """Refuse an attack that needs more than a model outside TensorFlow gives."""
         model = self.problem.model
-        if model.is_opaque and attack.needs > (access := model.access(self.batch_size)):
+        needs = attack.needs if needs is None else needs
+        if model.is_opaque and needs > (access := model.access(self.batch_size)):
             choices = (
                 "auto, rays or cgba" if access is Access.LABELS else "auto, square, rays or cgba"
             )
             raise InputError(
-                f"{type(attack).__name__} needs {attack.needs.name.lower()}, but the model runs "
+                f"{type(attack).__name__} needs {needs.name.lower()}, but the model runs "
                 f"outside TensorFlow and gives only {access.name.lower()}. Use {choices}, or give "
                 "a Keras twin as --surrogate."
             )
 
+    def without_random_channel(self) -> "Runner":
+        """For the same problem with only the channel's band."""
+        threat = self.problem.threat
+        channel = threat.band and radio.Channel(band=threat.band)
+        threat = dataclasses.replace(threat, channel=channel)
+        runner = Runner(dataclasses.replace(self.problem, threat=threat), self.seed)
+        runner.fallbacks = self.fallbacks
+        return runner
+
+    def judge(self, shard: Shard, constraints: Constraints, result: Result) -> Judge:
+        if self.problem.threat.random_channel:
+            return ChannelJudge(
+                self.problem, shard, constraints, result, self.batch_size, self.seed
+            )
+        return Judge(self.problem, shard, constraints, result, self.batch_size)
+
     def stops_early(self, attack: Method) -> bool:
+        if self.problem.threat.random_channel:  # The first success would be a lucky draw.
+            return False
         return not attack.transfers if self.early_stop is None else self.early_stop
 
     def predict(self, x: np.ndarray) -> Labels:
@@ -129,7 +151,7 @@ class Runner:
     def attack(
         self, shard: Shard, attack: Attack, budget: Floats, early_stop: bool | None = None
     ) -> Result:
-        """One attack at each sample's `budget`."""
+        """One attack at each sample's `budget`. The result of a random channel has its draws."""
         early_stop = self.stops_early(attack) if early_stop is None else early_stop
         in_threads = functools.partial(self._in_threads, shard, attack, budget, early_stop)
         return self.within_memory(self.batch_size, in_threads)
@@ -144,7 +166,12 @@ class Runner:
         return outcome
 
     def tuned(self, batch_size: int) -> SearchModel:
-        tuned = self.problem.model.tuned(batch_size, self.problem.classifier.bfloat16)
+        """For a kernel of so many samples."""
+        return self.problem.searched(self.tuned_for, batch_size)
+
+    def tuned_for(self, count: int) -> SearchModel:
+        """For so many points at once."""
+        tuned = self.problem.model.tuned(count, self.problem.classifier.bfloat16)
         if tuned.fallback:
             self.fallbacks.add(
                 "The search ran on the model itself and not on a faster, rewritten copy, since "
@@ -162,8 +189,12 @@ class Runner:
 
     def batch(self, shard: Shard, region: RegionArrays, index: Index, restart: ArrayLike) -> Batch:
         """The samples `index` of a shard, whose `region` is already theirs alone."""
-        identity = np.broadcast_arrays(self.seed, shard.index[index], restart)
-        return Batch(region, shard.label[index].astype(np.int32), np.stack(identity, axis=1))
+        label = shard.label[index].astype(np.int32)
+        return Batch(region, label, self.identity(shard, index, restart))
+
+    def identity(self, shard: Shard, index: Index, restart: ArrayLike) -> np.ndarray:
+        """What keys these samples' random draws."""
+        return np.stack(np.broadcast_arrays(self.seed, shard.index[index], restart), axis=1)
 
     def loop(
         self,
@@ -247,13 +278,16 @@ class _Search:
             shard = runner.predicted(shard, clean)
         self.shard = shard
         self.result = runner.unattacked(shard)
-        self.judge = Judge(self.problem, shard, self.constraints, self.result, runner.batch_size)
+        self.judge = runner.judge(shard, self.constraints, self.result)
         self.saw_gradient = np.zeros(len(shard), bool)
 
     def run(self, tuned: SearchModel) -> Result:
         result = self.result
-        models = [self.runner.tuned] + [self.runner.exact] * (tuned.rewritten or tuned.xla)
-        searches = [functools.partial(self._search, each, tuned.batch_size) for each in models]
+        draws = self.problem.draws
+        may_differ = (tuned.rewritten or tuned.xla) and draws == 1
+        models = [self.runner.tuned] + [self.runner.exact] * may_differ
+        batch_size = tuned.batch_size // draws
+        searches = [functools.partial(self._search, each, batch_size) for each in models]
         tried = np.zeros(len(result), bool)
         try:
             search_with_restarts(
@@ -266,6 +300,7 @@ class _Search:
         # A sample with nothing to change has no gradient to hide.
         tried = (tried | (result.steps > 0)) & self.constraints.can_change()
         result.signs[tried & ~self.saw_gradient] |= Sign.ZERO_GRADIENT.value
+        self.judge.finish()
         result.masked = (result.signs != 0) & ~result.success
         return result
 
@@ -291,7 +326,8 @@ class _Search:
     def _judge(self, which: Flags, deltas: Features, keep_failures: bool) -> Flags:
         index = np.flatnonzero(which)
         self.judge(index, deltas[index], keep_failures)
-        if self.attack.minimises and self.attack.needs is Access.LABELS:
+        is_frail = self.attack.needs is Access.LABELS or self.problem.threat.random_channel
+        if self.attack.minimises and is_frail:
             self.judge.a_little_farther(index, deltas[index])
         return self.result.success
 

@@ -24,7 +24,7 @@ class Shard:
         budgets: A column for each of the run's rising budgets; infinite for none.
         threat: The limits on these samples.
         weight: How much each counts in a rate, where the data says so.
-        noise_power: That of each radio frame, where its SNR is known.
+        sent: What each generated radio frame carries.
         clean_prediction: The model's classes, once they are known.
     """
 
@@ -35,7 +35,7 @@ class Shard:
     budgets: Floats
     threat: Threat
     weight: Floats | None = None
-    noise_power: Floats | None = None
+    sent: np.ndarray | None = None
     clean_prediction: Labels | None = None
 
     def __len__(self) -> int:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfadv.attacks import Attack, Auto, Method
-from tfadv.engine.auto import nearest_examples
+from tfadv.attacks import Attack, Auto, Method, Universal
+from tfadv.engine.auto import nearest_examples, over_the_channel
 from tfadv.engine.runner import Runner
 from tfadv.engine.shard import Shard
+from tfadv.engine.universal import scored
 from tfadv.result import Result
 from tfadv.utils.arrays import Floats
 
@@ -21,7 +22,14 @@ def at_budgets(runner: Runner, shard: Shard, method: Method) -> Iterator[Result]
     stopping, every sample spends each budget anew.
     """
     first, *others = shard.budgets.T
-    if isinstance(method, Attack) and not (method.minimises and others):
+    if isinstance(method, Universal):
+        yield from scored(runner, shard, method)
+        return
+    is_random = runner.problem.threat.random_channel is not None
+    if isinstance(method, Auto) and is_random:
+        yield from (over_the_channel(runner, shard, method, each) for each in shard.budgets.T)
+        return
+    if isinstance(method, Attack) and (is_random or not (method.minimises and others)):
         yield from _in_turn(runner, shard, method)
         return
     shard = runner.predicted(shard)
@@ -46,7 +54,7 @@ def _in_turn(runner: Runner, shard: Shard, attack: Attack) -> Iterator[Result]:
         result.seconds = 0.0
         if len(index):
             new = runner.attack(shard[index], attack, budget[index])
-            no_worse = new.success | ~result.success[index]
+            no_worse = new.success_share >= result.success_share[index]
             result.put(index[no_worse], new[no_worse])
             result.seconds = new.seconds
         yield result

@@ -100,6 +100,7 @@ def evaluate(
         if chosen.out is not None:
             with folder.replacing(chosen.out) as scratch:
                 examples.save(run, verdicts, worker.problem, checkpoints, scratch)
+                examples.save_others(run, worker, checkpoints, scratch)
                 redraw(run, scratch)
                 folder.write_results(scratch, run)
         checkpoints.remove()

@@ -11,10 +11,12 @@ import numpy as np
 from tfadv.data import write_images
 from tfadv.data.description import describe
 from tfadv.data.formats.npz import DESCRIPTION
-from tfadv.data.tables.writer import TableText
+from tfadv.data.tables.writer import TableText, write_csv
 from tfadv.engine.problem import Problem
+from tfadv.engine.universal import Fitted
+from tfadv.evaluation.worker import Worker
 from tfadv.result import Index, Verdicts
-from tfadv.storage.checkpoints import Checkpoints
+from tfadv.storage.checkpoints import Checkpoints, joined
 from tfadv.storage.examples import ExampleFile
 from tfadv.storage.schema import Run, Shown, plain
 
@@ -41,6 +43,27 @@ def save(
             _save_entry(path, number, result, problem, checkpoints)
         tables.result()
     run["shown"] = _save_shown(run, verdicts, problem, checkpoints, folder)
+
+
+def save_others(run: Run, worker: Worker, checkpoints: Checkpoints, folder: Path) -> None:
+    """Write each shared perturbation beside its examples, and each image's worst pose."""
+    count = len(worker.problem.budgets.levels)
+    for number, (entry, (attack, _)) in enumerate(zip(run["attacks"], worker.entries, strict=True)):
+        if isinstance(attack, Fitted):
+            entry["perturbation"] = f"{str(entry['examples']).removesuffix('.npz')}.npy"
+            np.save(folder / entry["perturbation"], attack.arrays[number % count])
+    if worker.distortions.poses is not None:
+        poses = joined(list(checkpoints.each("shard", skip="digest")))["worst pose"]
+        falls = ~np.isnan(poses[:, 0])
+        rows = [
+            [n, *p]
+            for n, p in zip(
+                worker.problem.index[falls], np.asarray(poses[falls], np.float32), strict=True
+            )
+        ]
+        write_csv(
+            folder / "examples" / "worst-poses.csv", ["row", "degrees", "down", "right"], rows
+        )
 
 
 def _save_entry(

@@ -37,9 +37,9 @@ def outcome(
 ) -> Gate:
     """`verdicts` has those of each attack at the one budget."""
     auto = next(v for attack, v in zip(attacks, verdicts, strict=True) if _is_full_auto(attack))
-    robust = np.all([result.robust for result in verdicts], axis=0)
-    accuracy = mean(robust & ~auto.masked, auto.weight) * selection.kept_share
-    certified = mean(robust & auto.proved, auto.weight) * selection.kept_share
+    robust = np.min([result.robust_share for result in verdicts], axis=0)
+    accuracy = mean(robust * ~auto.masked, auto.weight) * selection.kept_share
+    certified = mean(robust * auto.proved, auto.weight) * selection.kept_share
     needed = metrics.samples_to_show(min(max(least or 0, least_certified or 0), _HIGHEST_SHOWN))
     has_enough = metrics.effective_count(len(auto), auto.weight) >= needed
     is_met = accuracy >= (least or 0) and certified >= (least_certified or 0)
@@ -49,7 +49,7 @@ def outcome(
         "min_certified_accuracy": least_certified,
         "certified_accuracy": None if auto.proved_within is None else certified,
         "passed": bool(is_met and has_enough and not has_warnings),
-        "untested": int(np.sum(robust & auto.masked)),
+        "untested": int(np.count_nonzero(robust * auto.masked)),
         "dropped": selection.dropped,
         "samples_needed": None if has_enough else needed,
     }

@@ -9,7 +9,9 @@ from typing import Annotated, Any, Self
 import numpy as np
 from cyclopts import Parameter, Token
 
+from tfadv import radio
 from tfadv.errors import InputError, listed
+from tfadv.evaluation.channel_flag import read_channel
 from tfadv.storage.schema import Kind, Norm
 
 ThreatFlag = Parameter(group="Threat")
@@ -40,6 +42,12 @@ class Options:
             standard deviations are taken. 1 is the columns' own units.
         psr: A budget for each radio frame, in dB over its own power.
         pnr: A budget for each radio frame, in dB over its noise.
+        channel: What lies between the attacker and the model, such as delay=4,phase,band for radio
+            (also frequency, fading and noise), or rotation=10,shift=2 for images. Attacks search
+            over its draws, and accuracies are rates on fresh ones.
+        rotation: Also report the accuracy under each image's worst rotation, up to so many degrees.
+        shift: The same for a shift of up to so many pixels, together with any rotation.
+        corruptions: Also report the accuracy under noise, blur, low contrast and JPEG.
         bounds: The lowest and the highest value that the data can have.
         rules: A TOML file of a table's rules, or moore, iscx-tor or iscx-vpn.
         freeze: A table's column that may not change.
@@ -75,6 +83,10 @@ class Options:
     scale: Annotated[Any, ThreatFlag, _Text] = None
     psr: Annotated[Sequence[float], ThreatFlag] = ()
     pnr: Annotated[Sequence[float], ThreatFlag] = ()
+    channel: Annotated[Any, ThreatFlag, _Text] = None
+    rotation: Annotated[float, ThreatFlag] = 0.0
+    shift: Annotated[float, ThreatFlag] = 0.0
+    corruptions: Annotated[bool, ThreatFlag] = False
     bounds: BoundsFlag = None
     rules: Annotated[Any, ThreatFlag, _Text] = None
     freeze: Annotated[Sequence[str], ThreatFlag] = ()
@@ -112,6 +124,7 @@ class Options:
         tidied: dict[str, Any] = {name: several(given[name]) for name in lists}
         if given.get("out") is not None:
             tidied["out"] = Path(given["out"])
+        tidied["channel"] = read_channel(given.get("channel"))
         options = cls(**(given | tidied))
         options._check()
         return options
@@ -133,7 +146,8 @@ class Options:
     @property
     def reading(self) -> dict[str, Any]:
         """Those that `tfadv.data.load` takes."""
-        kind = self.kind or ("radio" if self.psr or self.pnr else None)
+        is_radio = self.psr or self.pnr or isinstance(self.channel, radio.Channel)
+        kind = self.kind or ("radio" if is_radio else None)
         return {"label": self.label, "drop": self.drop, "encoding": self.encoding, "kind": kind}
 
     def _check(self) -> None:
@@ -153,6 +167,10 @@ class Options:
                 raise InputError(f"Expected a least accuracy from 0 to 1, received {least:g}.")
         if sum(map(len, self.budgets.values())) != 1:
             raise InputError("A gate needs exactly one budget, as --eps, --psr or --pnr.")
+        if self.rotation or self.shift or self.corruptions:
+            raise InputError(
+                "A gate judges attacks; run --rotation, --shift and --corruptions apart."
+            )
         if self.target is not None:
             raise InputError("A gate cannot have a target, which would leave other errors untried.")
 

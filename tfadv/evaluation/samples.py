@@ -21,15 +21,20 @@ class Selection:
         index: The numbers of the samples to score.
         dropped: How many were chosen but have no class, or none of the model's.
         kept_share: The share of the chosen ones that are not dropped, before any limit.
+        spare: Others than those to score, for what must be fitted first.
     """
 
     data: Dataset
     index: Index
     dropped: int
     kept_share: float
+    spare: Index
 
 
-def selected(source: object, classifier: Classifier, options: Options) -> Selection:
+def selected(
+    source: object, classifier: Classifier, options: Options, spares: bool = False
+) -> Selection:
+    """With `spares`, at least half of the samples are kept from being scored."""
     data = classifier.load(source, image_size=options.image_size, **options.reading)
     if not options.labels:
         data = dataclasses.replace(data, y=None, classes=None)
@@ -57,10 +62,19 @@ def selected(source: object, classifier: Classifier, options: Options) -> Select
     dropped = count - len(index) + data.unlabelled * is_whole
     kept_share = len(index) / (len(index) + dropped)
 
-    index = select(matched, index, limit=options.limit, seed=options.seed)
+    chosen = index
+    limit = options.limit
+    if spares:
+        if len(chosen) < 2:
+            raise InputError("Expected at least 2 samples: some to fit to, and some to score.")
+        half = len(chosen) // 2
+        limit = half if limit is None else min(limit, half)
+    index = select(matched, index, limit=limit, seed=options.seed)
+    spare = np.setdiff1d(chosen, index) if spares else index[:0]
     if split and not is_cheap:
         index = _unseen(index, split.seen(data, index), data, notes)
-    return Selection(dataclasses.replace(data, notes=tuple(notes)), index, dropped, kept_share)
+    data = dataclasses.replace(data, notes=tuple(notes))
+    return Selection(data, index, dropped, kept_share, spare)
 
 
 def _unseen(index: Index, seen: np.ndarray, data: Dataset, notes: list[str]) -> Index:

@@ -2,21 +2,25 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tfadv import radio
 from tfadv.api.transfer import TransferTarget
-from tfadv.attacks import Auto, Method
-from tfadv.classifier.classifier import ModelLike, as_classifier
+from tfadv.attacks import Auto, Method, Noise, Universal
+from tfadv.classifier.classifier import Classifier, ModelLike, as_classifier
 from tfadv.data import Dataset, select
 from tfadv.data.labels import positions
+from tfadv.engine import universal
 from tfadv.engine.budgets import check_span
 from tfadv.engine.prepare import prepare
 from tfadv.engine.problem import Problem
 from tfadv.engine.proofs import why_no_proof
 from tfadv.engine.runner import Runner
 from tfadv.errors import InputError
+from tfadv.evaluation.distortions import Distortions
 from tfadv.evaluation.gate import with_auto
 from tfadv.evaluation.options import Options
 from tfadv.evaluation.samples import Selection, selected
@@ -26,7 +30,7 @@ from tfadv.result import Flags
 from tfadv.storage.schema import Norm
 from tfadv.threat.threat import Threat, read_budget
 
-# SSIM and the simulated channel cost more than the attack, so they use only some frames.
+# SSIM and the receiver cost more than the attack, so they use only some frames.
 _MEASURED_FRAMES = 128
 
 
@@ -38,61 +42,103 @@ def set_up(
     mask: ArrayLike | None,
     options: Options,
 ) -> tuple[Worker, Selection]:
-    norm = options.norm or _default_norm(attacks, in_decibels=bool(options.psr or options.pnr))
-    threat = Threat(norm, None, options.bounds, mask, rules=options.rules)
-    levels = list(map(read_budget, options.eps))
+    norm = options.norm or _default_norm(attacks, options)
     for attack in attacks:
         attack.check_threat(norm)
     if options.has_gate or options.prove is not None:
         attacks = with_auto(attacks, options.seconds_to_prove)
 
     classifier = as_classifier(model)
-    selection = selected(source, classifier, options)
+    selection = selected(source, classifier, options, spares=any(map(_needs_fitting, attacks)))
     data = selection.data
-    index = selection.index
-    threat = dataclasses.replace(threat, scale=read_scale(options, classifier, data))
-    problem = prepare(
-        classifier,
-        data,
-        _with_named_columns(threat, data, options),
-        budgets=options.psr or options.pnr or levels,
-        decibels="psr" if options.psr else "pnr" if options.pnr else None,
-        target=None if options.target is None else [options.target],
-        index=index,
-        any_order=True,
-    )
+    options = dataclasses.replace(options, norm=norm, eps=options.eps or _patches(attacks, data))
+    problem = problem_for(classifier, selection, options, mask)
     if options.has_gate and problem.data.y is None:
         raise InputError(f"A gate needs real labels, and {data.source} is used without any.")
     if options.min_certified_accuracy is not None and (why := why_no_proof(problem, Auto(prove=0))):
         raise InputError(f"A gate on certified accuracy cannot pass. {why}")
-    if mask is not None and not np.any(mask):
-        raise InputError("No value may change: the mask is false everywhere.")
-    if levels:
-        _check_against_the_data(problem)
+    distortions = Distortions.of(problem, options)
+    band = problem.threat.band
+    if data.kind == "radio":
+        band = band or radio.occupied_band(data.sample())
+    if problem.threat.channel and norm in ("l2", "linf") and not _has_noise(attacks):
+        attacks = [*attacks, Noise(band=band)]  # The control.
 
     # An example for other models is not finished when this one is fooled.
     early_stop = False if others else None
     runner = Runner(problem, options.seed, options.batch_size, early_stop, len(attacks) > 1)
     for attack in attacks:
         runner.check_access(attack)
+    fitted = [
+        universal.fitted(runner, selection.spare, attack) if _needs_fitting(attack) else attack
+        for attack in attacks
+    ]
     count = problem.model.class_count - problem.model.is_open_ended
     worker = Worker(
         runner=runner,
-        attacks=tuple(attacks),
+        attacks=tuple(fitted),
         targets=tuple(
             TransferTarget(other, problem.data, count, problem.model.multi_label)
             for other in others
         ),
-        measured=select(problem.data, index, limit=_MEASURED_FRAMES, seed=options.seed),
+        measured=select(problem.data, problem.index, limit=_MEASURED_FRAMES, seed=options.seed),
+        band=band,
+        distortions=distortions,
     )
     return worker, selection
 
 
-def _default_norm(attacks: Sequence[Method], in_decibels: bool) -> Norm:
-    """The first norm that all the attacks work under; for a budget in dB, L2 comes first."""
+def problem_for(
+    classifier: Classifier, selection: Selection, options: Options, mask: ArrayLike | None = None
+) -> Problem:
+    """The selected samples under the threat that the options describe."""
+    data = selection.data
+    threat = Threat(
+        options.norm or _default_norm([Auto()], options),
+        bounds=options.bounds,
+        mask=mask,
+        scale=read_scale(options, classifier, data),
+        rules=options.rules,
+        psr=next(iter(options.psr), None),
+        pnr=next(iter(options.pnr), None),
+        channel=options.channel,
+    )
+    problem = prepare(
+        classifier,
+        data,
+        _with_named_columns(threat, data, options),
+        budgets=options.psr or options.pnr or list(map(read_budget, options.eps)),
+        target=None if options.target is None else [options.target],
+        index=selection.index,
+        any_order=True,
+    )
+    if mask is not None and not np.any(mask):
+        raise InputError("No value may change: the mask is false everywhere.")
+    if options.eps:
+        _check_against_the_data(problem)
+    return problem
+
+
+def _needs_fitting(attack: Method) -> TypeGuard[Universal]:
+    return isinstance(attack, Universal) and attack.perturbation is None
+
+
+def _has_noise(attacks: Sequence[Method]) -> bool:
+    return any(isinstance(attack, Noise) for attack in attacks)
+
+
+def _patches(attacks: Sequence[Method], data: Dataset) -> list[float]:
+    """The budget that the largest patch needs, if there is one."""
+    sides = [attack.patch for attack in attacks if isinstance(attack, Universal) and attack.patch]
+    return [universal.patch_budget(data, max(sides))] if sides else []
+
+
+def _default_norm(attacks: Sequence[Method], options: Options) -> Norm:
+    """The first norm that all the attacks work under; where power matters, L2 comes first."""
     if not attacks:
         raise InputError("Expected at least one attack.")
-    order: tuple[Norm, ...] = ("l2", "linf", "l0") if in_decibels else ("linf", "l2", "l0")
+    by_power = options.psr or options.pnr or isinstance(options.channel, radio.Channel)
+    order: tuple[Norm, ...] = ("l2", "linf", "l0") if by_power else ("linf", "l2", "l0")
     return next((norm for norm in order if all(norm in a.norms for a in attacks)), order[0])
 
 

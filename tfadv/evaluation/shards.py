@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 import tfadv
+from tfadv.attacks import Method, Universal
 from tfadv.engine.shard import Shard
+from tfadv.engine.universal import Fitted
 from tfadv.evaluation import cluster
 from tfadv.evaluation.options import Options
 from tfadv.evaluation.worker import Worker
@@ -89,6 +91,7 @@ def _identity(worker: Worker) -> Json:
         "classes of the model": problem.classifier.classes,
         "kind": problem.data.kind,
         "attacks": list(map(repr, worker.attacks)),
+        "perturbations": [_digest([_shared(attack)]) for attack in worker.attacks],
         "budgets": [threat.norm, problem.budgets.unit, problem.budgets.levels],
         "threat": _digest(
             [threat.mask, threat.scale, threat.integer, threat.book and threat.book.key]
@@ -96,6 +99,13 @@ def _identity(worker: Worker) -> Json:
         "encoding": _digest([repr(problem.encoding)]),
         "SNRs": _digest([None if problem.data.snr is None else problem.data.snr[problem.index]]),
     }
+
+
+def _shared(attack: Method) -> object:
+    """An attack's own arrays, which its text leaves out."""
+    if isinstance(attack, Fitted):
+        return attack.points
+    return np.asarray(attack.perturbation) if isinstance(attack, Universal) else None
 
 
 def _own_code(worker: Worker) -> Iterator[object]:

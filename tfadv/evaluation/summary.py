@@ -15,6 +15,7 @@ from tfadv.data.labels import distinct
 from tfadv.engine.limits import changeable
 from tfadv.engine.problem import Problem
 from tfadv.engine.proofs import why_no_proof
+from tfadv.engine.universal import Fitted
 from tfadv.errors import InputError, NoGradient
 from tfadv.evaluation.options import Options
 from tfadv.evaluation.worker import Worker
@@ -37,7 +38,8 @@ def settings(worker: Worker, options: Options) -> Json:
     if benign is not None and not 0 <= benign < (count := problem.model.class_count):
         raise InputError(f"Expected a class from 0 to {count - 1}, received {options.benign}.")
     sources = [target.problem.classifier.source for target in worker.targets]
-    as_given = ("label", "drop", "freeze", "integer", "snr", "limit", "seed")
+    as_given: tuple[str, ...] = ("label", "drop", "freeze", "integer", "snr", "limit", "seed")
+    as_given += ("rotation", "shift", "corruptions")
     return {
         "bounds": problem.threat.bounds,
         "target": None if problem.target is None else problem.target[0],
@@ -51,6 +53,7 @@ def settings(worker: Worker, options: Options) -> Json:
         "surrogate": classifier.surrogate and (classifier.surrogate.source or "a model"),
         "multi_label": problem.model.multi_label,
         "threshold": classifier.threshold,
+        "channel": problem.threat.channel and vars(problem.threat.channel),
         "rules": problem.threat.rules and problem.threat.rules.source,
     }
 
@@ -80,6 +83,8 @@ def summarise(
         for other in entries[0].get("transfer", ())
         if other["clean_accuracy"] < clean.clean_accuracy / 2
     ]
+    if any(isinstance(attack, Fitted) for attack in worker.attacks):
+        notes.append("The shared perturbation was fitted to other samples than those scored.")
     notes += filter(None, (why_no_proof(problem, attack) for attack in worker.attacks))
     run = {
         "format": FORMAT,
@@ -87,8 +92,10 @@ def summarise(
         "labelled": problem.data.y is not None,
         "kind": problem.data.kind,
         "clean_accuracy": clean.clean_accuracy,
-        "clean_accuracy_interval": metrics.interval(clean.correct, clean.weight),
-        "balanced_clean_accuracy": metrics.balanced_accuracy(clean.y, clean.correct, clean.weight),
+        "clean_accuracy_interval": metrics.interval(clean.correct_share, clean.weight),
+        "balanced_clean_accuracy": metrics.balanced_accuracy(
+            clean.y, clean.correct_share, clean.weight
+        ),
         "unit": problem.budgets.unit,
         "attacks": entries,
         "worst_case": [
@@ -98,6 +105,9 @@ def summarise(
         "classes": problem.data.classes,
         "columns": _column_budgets(problem),
         "spreads": _spreads(problem),
+        "channel": _channel(clean),
+        "band": worker.band,
+        "distortions": worker.distortions.summary(shared, clean),
         "notes": list(dict.fromkeys(notes)),
         "warnings": [*problem.warnings, *_warnings(problem, verdicts)],
         "fallbacks": np.unique(shared["fallbacks"]),
@@ -109,6 +119,12 @@ def summarise(
         "versions": _versions(),
     }
     return plain(run), verdicts
+
+
+def _channel(clean: Verdicts) -> Json | None:
+    if clean.draws is None:
+        return None
+    return {"draws": clean.draws.shape[1], "accuracy_without": mean(clean.correct, clean.weight)}
 
 
 def _verdicts(arrays: Arrays) -> Verdicts:
@@ -126,7 +142,7 @@ def _scores(problem: Problem, attack: str, eps: float, result: Verdicts) -> Json
         "eps": eps,
         "typed": problem.budgets.typed.get(eps),
         "robust_accuracy": result.robust_accuracy,
-        "robust_accuracy_interval": metrics.interval(result.robust, result.weight),
+        "robust_accuracy_interval": metrics.interval(result.robust_share, result.weight),
         "certified_accuracy": result.certified_accuracy,
         "by_class": {names[int(k)] if names else k: v for k, v in by_class.items()},
     }
@@ -142,7 +158,7 @@ def _entry(
     entry = _scores(problem, attack.name, eps, result) | {
         "norm": problem.threat.norm,
         "balanced_robust_accuracy": metrics.balanced_accuracy(
-            result.y, result.robust, result.weight
+            result.y, result.robust_share, result.weight
         ),
         "success_rate": result.success_rate,
         "median_distance": metrics.median(result.distance[result.broken]),
@@ -155,7 +171,7 @@ def _entry(
         },
         "seconds": result.seconds,
         "seconds_per_row": result.seconds / len(result),
-        "settings": dataclasses.asdict(attack),
+        "settings": attack.settings,
         "examples": None,
     }
     if benign is not None:

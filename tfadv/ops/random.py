@@ -19,6 +19,12 @@ def mix(key: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
     return z
 
 
+def keys_of(identity: tf.Tensor) -> tf.Tensor:
+    """A key for each row of (seed, sample number, restart)."""
+    seed, number, restart = tf.unstack(identity, axis=1)
+    return mix(mix(mix(tf.cast(seed, tf.uint64), 0), number), restart)
+
+
 def uniform(keys: tf.Tensor, shape: Sequence[int], draw: tf.Tensor | int = 0) -> tf.Tensor:
     """Numbers in (0, 1), of `shape` for each key."""
     bits = mix(mix(keys, draw)[:, None], tf.range(math.prod(shape)))

@@ -4,12 +4,13 @@ An axis of more than 4 values is long. The others are channels, such as colours 
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tfadv.utils.arrays import LONG_AXIS
 
@@ -25,6 +26,10 @@ class Grid:
         return tuple(size for size in self.shape if size >= LONG_AXIS)
 
     @property
+    def channels(self) -> int:
+        return math.prod(self.shape) // math.prod(self.sides)
+
+    @property
     def _order(self) -> list[int]:
         return [
             0,
@@ -37,6 +42,12 @@ class Grid:
     def restore(self, x: tf.Tensor) -> tf.Tensor:
         moved = tf.reshape(x, [x.shape[0], *(self.shape[i - 1] for i in self._order[1:])])
         return tf.transpose(moved, np.argsort(self._order))
+
+    def by_channel(self, bound: ArrayLike) -> NDArray[np.float64]:
+        """Each channel's mean of an array that broadcasts against samples."""
+        each = np.broadcast_to(bound, np.broadcast_shapes(np.shape(bound), (1, *self.shape)))
+        arranged = np.transpose(each, self._order).reshape(-1, self.channels)
+        return np.asarray(arranged.mean(axis=0, dtype=float))
 
     def along(self, axis: int, values: tf.Tensor) -> tf.Tensor:
         """(samples, side) values, shaped to broadcast against (samples, *long axes)."""
@@ -69,6 +80,30 @@ def warp(
         )
 
     return tf.where(inside[..., None], read(tf.reshape(x, [-1, channels])), fill)
+
+
+def rotate_and_shift(
+    x: tf.Tensor, degrees: tf.Tensor, shifts: tf.Tensor, fill: np.ndarray
+) -> tf.Tensor:
+    """Turn each arranged image anticlockwise about its centre, and then move it (down, right).
+
+    Points are read bilinearly, with `fill` outside the image.
+    """
+    sides = x.shape[1:3]
+    middle = [(side - 1) / 2 for side in sides]
+    angle = tf.reshape(degrees * (math.pi / 180), (-1, 1, 1))
+    down = np.arange(sides[0], dtype=np.float32)[:, None] - middle[0] - shifts[:, 0, None, None]
+    right = np.arange(sides[1], dtype=np.float32) - middle[1] - shifts[:, 1, None, None]
+    row = middle[0] + tf.cos(angle) * down + tf.sin(angle) * right
+    column = middle[1] - tf.sin(angle) * down + tf.cos(angle) * right
+    corners = []
+    for i, j in itertools.product((tf.floor(row), tf.floor(row) + 1), (0, 1)):
+        j += tf.floor(column)
+        inside = (i >= 0) & (i < sides[0]) & (j >= 0) & (j < sides[1])
+        weight = (1 - abs(row - i)) * (1 - abs(column - j))
+        sources = [tf.cast(i, tf.int32), tf.cast(j, tf.int32)]
+        corners.append(weight[..., None] * warp(x, sources, inside, fill))
+    return tf.add_n(corners)
 
 
 def blur(x: tf.Tensor, taps: NDArray[np.float32]) -> tf.Tensor:

@@ -32,7 +32,8 @@ def page(stored: Json, source: Path, out: Path) -> Page:
         run_tables.verdict(run),
         {
             "Accuracy against budget": [out / "accuracy.png"],
-            "Attacks": [tables.get(name) for name in ("attacks", "transfer", "channel", "columns")],
+            "Attacks": [tables.get(name) for name in ("attacks", "transfer", "radio", "columns")],
+            "Distortions": [tables.get("distortions")],
             "By class": [tables["by-class"]],
             "By SNR": [out / "accuracy-by-snr.png", tables["by-snr"]] if by_snr else [],
             "Warnings": run["warnings"],

@@ -6,7 +6,7 @@ from typing import Literal
 from tfadv.data.labels import distinct
 from tfadv.reporting.tables import Table, share
 from tfadv.result import UNITS
-from tfadv.storage.schema import Entry, Gate, Group, Run, Scores
+from tfadv.storage.schema import Entry, Gate, Group, Json, Run, Scores
 
 NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 _BUDGET = {
@@ -22,9 +22,23 @@ _RADIO = {
     "psr_db": ("PSR dB", ".1f"),
     "changed_share": ("changed", ".1%"),
     "ssim": ("SSIM", ".3f"),
-    "survives_noise": ("noise", ".0%"),
-    "survives_phase": ("phase", ".0%"),
-    "survives_unsynchronised": ("unsynchronised", ".0%"),
+    "out_of_band": ("out of band", ".1%"),
+    "evm": ("EVM", ".1%"),
+    "ser": ("SER", ".1%"),
+    # Run folders of 0.3.0 hold these.
+    "survives_noise": ("survives noise", ".0%"),
+    "survives_phase": ("survives phase", ".0%"),
+    "survives_unsynchronised": ("survives unsynchronised", ".0%"),
+}
+_CHANNEL = {
+    "delay": "a delay of up to {:g} samples",
+    "phase": "a phase of up to {:g} radians",
+    "frequency": "an offset of up to {:g} cycles a sample",
+    "fading": "Rayleigh fading on {:d} paths",
+    "noise": "noise at an SNR of {:g} dB",
+    "band": "a band from {0[0]:.3g} to {0[1]:.3g} cycles a sample",
+    "rotation": "a rotation of up to {:g}°",
+    "shift": "a shift of up to {:g} pixels",
 }
 
 
@@ -60,6 +74,8 @@ def verdict(run: Run) -> str:
     attack = f"{entry['attack']} at {budget(run, entry['eps'])}"
     if run["settings"]["target"] is not None:
         attack += f", aimed at {class_name(run, run['settings']['target'])}"
+    if through := channel(run):
+        attack += f", through a channel with {through}"
     if run["labelled"]:
         text = f"The model is right on {clean:.1%} of {run['rows']:,} samples, and on {left}"
     else:
@@ -113,7 +129,11 @@ def class_name(run: Run, number: int | list[int]) -> str:
 
 def tables(run: Run) -> list[Table]:
     made = attacks(run), transfer(run), groups(run, "class"), groups(run, "snr")
-    return [table for table in (*made, radio(run), columns(run)) if table and table.rows]
+    return [
+        table
+        for table in (*made, radio(run), distortions(run), columns(run))
+        if table and table.rows
+    ]
 
 
 def attacks(run: Run) -> Table:
@@ -151,6 +171,11 @@ def attacks(run: Run) -> Table:
         caption += (
             f". Clean accuracy: {share(run['clean_accuracy'], run['clean_accuracy_interval'])}"
         )
+    if draws := run.get("channel"):
+        caption += (
+            f", through the channel with no attack, and {share(draws['accuracy_without'])} without"
+            f" it. Each sample counts by its share of {draws['draws']} fresh draws"
+        ) * run["labelled"]
     return Table("attacks", caption, headings, list(map(cells, run["attacks"])))
 
 
@@ -190,15 +215,49 @@ def groups(run: Run, kind: Literal["class", "snr"]) -> Table:
 
 
 def radio(run: Run) -> Table:
+    entries = [entry for entry in run["attacks"] if "radio" in entry]
+    keys = [key for key in _RADIO if any(e["radio"].get(key) is not None for e in entries)]
+
+    def cell(measures: dict[str, float | None], key: str) -> str:
+        values = [measures[name] for name in (f"clean_{key}", key) if name in measures]
+        return " → ".join("-" if v is None else format(v, _RADIO[key][1]) for v in values) or "-"
+
     rows = [
-        [entry["attack"], f"{entry['eps']:.4g}", format(entry["radio"]["frames"], ".0f")]
-        + [format(entry["radio"][key] or 0, form) for key, (_, form) in _RADIO.items()]
-        for entry in run["attacks"]
-        if "radio" in entry
+        [entry["attack"], level(run, entry["eps"]), format(entry["radio"]["frames"], ".0f")]
+        + [cell(entry["radio"], key) for key in keys]
+        for entry in entries
     ]
-    headings = ["attack", "budget", "frames", *(name for name, _ in _RADIO.values())]
-    caption = "Some broken frames under the whole budget, and what survives a simulated channel"
-    return Table("channel", caption, headings, rows)
+    headings = ["attack", _unit(run), "frames", *(_RADIO[key][0] for key in keys)]
+    caption = "The perturbations of some frames"
+    if band := run.get("band"):
+        caption += f". The band is {band[0]:.3g} to {band[1]:.3g} cycles a sample"
+    if "evm" in keys:
+        caption += ". EVM and SER are the intended receiver's, without and with them"
+    return Table("radio", caption, headings, rows)
+
+
+def distortions(run: Run) -> Table:
+    rows = [
+        [each["name"], share(each["accuracy"], each["accuracy_interval"])]
+        for each in run.get("distortions", ())
+    ]
+    caption = "Accuracy on distorted images, with no perturbation"
+    return Table("distortions", caption, ["distortion", "accuracy"], rows)
+
+
+def channel(run: Run) -> str | None:
+    """The channel in words."""
+    settings = run["settings"].get("channel") or {}
+    said = [
+        text.format(settings[name]) for name, text in _CHANNEL.items() if _is_set(settings, name)
+    ]
+    if settings.get("phase") is True:
+        said[said.index(_CHANNEL["phase"].format(True))] = "any phase"
+    return ", ".join(said) or None
+
+
+def _is_set(settings: Json, name: str) -> bool:
+    return settings.get(name) is not None and (name == "noise" or bool(settings[name]))
 
 
 def columns(run: Run) -> Table:

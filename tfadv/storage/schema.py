@@ -83,6 +83,7 @@ class Entry(Scores):
     seconds_per_row: float
     settings: Json
     examples: str | None
+    perturbation: NotRequired[str]
     found_by: NotRequired[dict[str, int]]
     radio: NotRequired[dict[str, float | None]]
     taken_for_benign: NotRequired[Evasion]
@@ -95,6 +96,21 @@ class ColumnBudget(TypedDict):
     name: str
     median: float | None
     change: list[float | None]
+
+
+class Draws(TypedDict):
+    """A random channel's fresh draws for each sample, and the clean accuracy with no channel."""
+
+    draws: int
+    accuracy_without: float
+
+
+class Distortion(TypedDict):
+    """The accuracy on images that are turned, moved or corrupted."""
+
+    name: str
+    accuracy: float
+    accuracy_interval: Interval
 
 
 class Gate(TypedDict):
@@ -144,6 +160,9 @@ class Run(TypedDict):
     classes: list[str] | None
     columns: list[ColumnBudget] | None
     spreads: NotRequired[dict[str, float] | None]
+    channel: NotRequired[Draws | None]
+    band: NotRequired[list[float] | None]
+    distortions: NotRequired[list[Distortion]]
     notes: list[str]
     warnings: list[str]
     fallbacks: NotRequired[list[str]]

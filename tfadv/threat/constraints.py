@@ -13,11 +13,11 @@ from tfadv.encoding import Encoding
 from tfadv.errors import InputError
 from tfadv.result import Flags, Index
 from tfadv.threat.feasible import feasible
-from tfadv.threat.region import SUM_ERROR, RegionArrays
+from tfadv.threat.region import SUM_ERROR, Region, RegionArrays
 from tfadv.threat.threat import Threat
 from tfadv.utils.arrays import ArrayOrTensor, Features, Floats, is_tensor, module_of
 
-ORDERS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
+_ORDERS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
 _LARGEST_EXACT_NORM = 2000  # Up to its square, float32 tells the roots of integers apart.
 
 
@@ -28,6 +28,7 @@ class Constraints:
         self.x = x
         self.norm = threat.norm
         self.book = threat.book
+        self.band = threat.band
         self.encoding = encoding
         self.values = encoding.values(x)
         self.features = encoding.scale(self.values)
@@ -94,7 +95,17 @@ class Constraints:
     def distance(self, which: Index, features: Floats) -> Floats:
         """The norm of the change from the samples `which` to examples with these `features`."""
         change = (features - self.features[which]) / self._at(self.scale, which)
-        return np.linalg.norm(change.reshape(len(which), -1), ORDERS[self.norm], axis=1)
+        return self.magnitude(change)
+
+    def magnitude(self, deltas: np.ndarray) -> Floats:
+        return np.linalg.norm(deltas.reshape(len(deltas), -1), _ORDERS[self.norm], axis=1)
+
+    def region(self, which: Index, budget: ArrayLike, limits: RegionArrays | None = None) -> Region:
+        """That of the samples `which` at a budget, in tensors; within narrower `limits`, if any."""
+        arrays = [None if a is None else tf.constant(a[which]) for a in limits or self.arrays]
+        eps = tf.constant(self.in_float32(budget, len(which)))
+        own = RegionArrays(*arrays)._replace(eps=eps)
+        return Region(self.norm, own, self.encoding, self.book, self.band)
 
     def valid(self, which: Index, examples: np.ndarray, distance: Floats) -> Flags:
         """Whether each example keeps to the rules, whose repair may also lengthen a change."""

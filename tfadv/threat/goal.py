@@ -11,6 +11,8 @@ import tensorflow as tf
 from tfadv.errors import InputError
 from tfadv.utils.arrays import ArrayOrTensor, module_of
 
+_SOFTENING = 2.0  # The temperature at which a rate of success is climbed.
+
 
 class Goal(abc.ABC):
     """What an attack is after. Each sample's `label` is the class that the goal is about."""
@@ -102,6 +104,15 @@ def goal_for(target: np.ndarray | None, multi_label: bool) -> Goal:
     if multi_label:
         return OtherLabelSet()
     return AnyWrongClass() if target is None else TargetClass()
+
+
+def pooled(logits: tf.Tensor, draws: int) -> tf.Tensor:
+    """Logits of each sample's mean probabilities, over the `draws` that follow one another.
+
+    They are softened first, so that a draw that is far from the boundary keeps a gradient.
+    """
+    each = tf.nn.log_softmax(tf.reshape(logits, (-1, draws, logits.shape[1])) / _SOFTENING)
+    return _SOFTENING * tf.reduce_logsumexp(each, axis=1)
 
 
 def split(logits: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

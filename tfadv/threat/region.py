@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfadv import radio
 from tfadv.encoding import Encoding
 from tfadv.ops.batch import choose, flatten, largest, least, length
 from tfadv.rules import Rulebook, linear
 from tfadv.rules.repair import tangled
 from tfadv.storage.schema import Norm
+from tfadv.threat.channel import band_limited
 from tfadv.threat.feasible import feasible
 
 SUM_ERROR = {"l2": 1e-6, "l1": 1e-5}  # By what share float32 may get a norm wrong.
@@ -37,6 +39,7 @@ class Region:
     arrays: RegionArrays
     encoding: Encoding
     book: Rulebook | None = None
+    band: radio.Band | None = None
 
     @property
     def origin(self) -> tf.Tensor:
@@ -107,6 +110,10 @@ class Region:
         high = self.arrays.high
         return values if low is None else tf.where(low < high, values, 0.0)
 
+    def in_band(self, values: tf.Tensor) -> tf.Tensor:
+        """`values`, without the frequencies that a perturbation may not have."""
+        return values if self.band is None else band_limited(values, self.band)
+
     def unblocked(self, direction: tf.Tensor, delta: tf.Tensor) -> tf.Tensor:
         """`direction`, with zero wherever it pushes `delta` against a bound."""
         low = self.arrays.low
@@ -138,7 +145,7 @@ class Region:
         if self.norm == "l0":
             chosen = largest(abs(direction), self.budget)
             return tf.where(chosen, tf.sign(direction) * self.span(), 0.0)
-        step = self.steepest(direction)
+        step = self.steepest(self.in_band(direction))
         if self.norm == "l1":
             step = tf.math.divide_no_nan(step, self.per_sample(self.magnitude(step)))
         return self.eps * step
@@ -175,7 +182,8 @@ class Region:
         return delta if low is None else tf.minimum(tf.maximum(delta, low), high)
 
     def project(self, delta: tf.Tensor) -> tf.Tensor:
-        """Keep to the budget, the bounds and the mask."""
+        """Keep to the budget, the band, the bounds and the mask."""
+        delta = self.in_band(delta)
         if self.norm == "linf":
             return self.clip(tf.minimum(tf.maximum(delta, -self.eps), self.eps))
         if self.norm == "l0":
@@ -201,6 +209,7 @@ class Region:
 
     def repair(self, delta: tf.Tensor) -> tf.Tensor:
         """A feasible point near `delta`, and no farther out."""
+        delta = delta if self.band is None else self.clip(self.in_band(delta))
         if self.arrays.integer is None:
             return delta
         if (book := self.book) is None:

@@ -4,15 +4,17 @@ import dataclasses
 import typing
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfadv.errors import InputError
+from tfadv import radio
+from tfadv.errors import InputError, check_number
 from tfadv.result import Which
 from tfadv.rules import Rulebook, Rules
 from tfadv.storage.schema import Norm
+from tfadv.threat.channel import Channel
 
 Bounds = tuple[ArrayLike, ArrayLike]
 GivenBounds = tuple[ArrayLike | None, ArrayLike | None]  # None leaves a side open.
@@ -56,6 +58,10 @@ class Threat:
             model's own scaling, or without one each column's standard deviation.
         integer: True where a value may change only by whole numbers.
         rules: What makes a table's row feasible: `Rules`, a TOML file or a shipped file's name.
+        psr: In place of `eps`, each radio frame's budget in dB over its own power.
+        pnr: The same, in dB over its noise.
+        channel: A `tfadv.radio.Channel` or `tfadv.images.Channel` between the attacker and the
+            model. Attacks search over its draws, and accuracies are rates on fresh ones.
 
     >>> Threat("linf", "8/255", bounds=(0, 1)).eps == 8 / 255
     True
@@ -68,6 +74,9 @@ class Threat:
     scale: ArrayLike | None
     integer: ArrayLike | None
     rules: Rules | None
+    psr: float | None
+    pnr: float | None
+    channel: Channel | None
 
     def __init__(
         self,
@@ -79,6 +88,9 @@ class Threat:
         scale: ArrayLike | None = None,
         integer: ArrayLike | None = None,
         rules: Rules | str | Path | None = None,
+        psr: float | None = None,
+        pnr: float | None = None,
+        channel: Channel | None = None,
     ):
         if norm not in typing.get_args(Norm):
             raise InputError(f"Expected the norm linf, l2, l1 or l0, received {norm!r}.")
@@ -89,6 +101,32 @@ class Threat:
         self.scale = _not_negative("scale", scale)
         self.integer = integer
         self.rules = rules if isinstance(rules, Rules | None) else Rules.load(rules)
+        if sum(budget is not None for budget in (eps, psr, pnr)) > 1:
+            raise InputError("Give a budget in one unit: eps, psr or pnr.")
+        for level in filter(None, (psr, pnr)):
+            check_number("a budget in dB", level)
+        self.psr = psr
+        self.pnr = pnr
+        if not isinstance(channel, Channel | None):
+            raise InputError(
+                f"Expected a tfadv.radio.Channel or a tfadv.images.Channel, received {channel!r}."
+            )
+        self.channel = channel
+
+    @property
+    def decibels(self) -> Literal["psr", "pnr"] | None:
+        """What the budget is measured against, if it is in dB."""
+        return "psr" if self.psr is not None else "pnr" if self.pnr is not None else None
+
+    @property
+    def band(self) -> radio.Band | None:
+        band = self.channel.band if isinstance(self.channel, radio.Channel) else None
+        return band if isinstance(band, tuple) else None
+
+    @property
+    def random_channel(self) -> Channel | None:
+        """The channel, unless it is no more than a band."""
+        return self.channel if self.channel and self.channel.is_random else None
 
     @property
     def book(self) -> Rulebook | None:
@@ -113,6 +151,7 @@ class Threat:
             scale=pick(self.scale),
             integer=pick(self.integer),
             rules=self.rules,
+            channel=self.channel,
         )
 
 

@@ -8,8 +8,16 @@ from tfadv.data.synthetic.modulation import CLASSES, SAMPLES_PER_SYMBOL, Waves, 
 from tfadv.errors import InputError
 
 FRAME = 1024
-_MARGIN = 128  # Samples cut from each end, where the circular filters wrap around.
+MARGIN = 128  # Samples cut from each end, where the circular filters wrap around.
 _BLOCK = 256  # Frames made at once, which bounds the memory in use.
+# What a receiver needs to know of a frame. The roll-off is 0 where it has no symbols to read.
+_SENT = np.dtype(
+    [
+        ("label", "u1"),
+        ("symbols", "u1", (FRAME + 2 * MARGIN) // SAMPLES_PER_SYMBOL),
+        *((name, "f8") for name in ("roll_off", "delay", "clock", "offset", "phase")),
+    ]
+)
 
 
 def generate_radio(
@@ -41,12 +49,16 @@ def generate_radio(
     y = rng.permutation(np.resize(rng.permutation(len(CLASSES)), rows))
     snr = rng.choice(np.atleast_1d(np.asarray(snr_db, np.float32)), rows)
     x = np.empty((rows, FRAME, 2), np.float32)
+    sent = np.zeros(rows, _SENT)
+    sent["label"] = y
     for label, name in enumerate(CLASSES):
         members = np.flatnonzero(y == label)
         for start in range(0, len(members), _BLOCK):
             block = members[start : start + _BLOCK]
-            waves = modulate(name, len(block), FRAME + 2 * _MARGIN, rng)
-            waves = _channel(waves, snr[block], offset, delay_spread, rng)
+            waves, carried = modulate(name, len(block), FRAME + 2 * MARGIN, rng)
+            waves, drawn = _channel(waves, snr[block], offset, delay_spread, rng)
+            for field, values in (carried | drawn).items():
+                sent[field][block] = values
             x[block] = np.stack([waves.real, waves.imag], axis=-1)
     return Dataset(
         x=x,
@@ -55,6 +67,7 @@ def generate_radio(
         kind="radio",
         snr=snr,
         samples_per_symbol=SAMPLES_PER_SYMBOL,
+        sent=None if delay_spread else sent,  # The receiver has no equaliser.
         source="generated radio frames",
     )
 
@@ -65,11 +78,12 @@ def _channel(
     offset: float,
     delay_spread: float,
     rng: np.random.Generator,
-) -> Waves:
-    """Apply delay, multipath, sample-rate and carrier offsets, phase and white noise."""
+) -> tuple[Waves, dict[str, np.ndarray]]:
+    """Apply delay, multipath, sample-rate and carrier offsets, phase and white noise, as drawn."""
     frames, length = waves.shape
     omega = 2j * np.pi * np.fft.fftfreq(length)
-    spectrum = np.fft.fft(waves) * np.exp(-omega * rng.uniform(0, 16, (frames, 1)))
+    delay = rng.uniform(0, 16, (frames,))
+    spectrum = np.fft.fft(waves) * np.exp(-omega * delay[:, None])
     if delay_spread:
         gains = _noise((4, frames, 1), rng)
         gains /= np.linalg.norm(gains, axis=0)
@@ -77,16 +91,20 @@ def _channel(
 
     # A drifting clock reads between samples: step from the nearest one along the derivatives.
     time = np.arange(FRAME) - FRAME // 2
-    position = np.clip(length // 2 + time * rng.normal(1, offset, (frames, 1)), 0, length - 1)
+    clock = rng.normal(1, offset, (frames,))
+    position = np.clip(length // 2 + time * clock[:, None], 0, length - 1)
     nearest = np.rint(position).astype(int)
     value, slope, curve = (
         np.take_along_axis(np.fft.ifft(spectrum * omega**order), nearest, 1) for order in range(3)
     )
     waves = value + slope * (position - nearest) + curve * (position - nearest) ** 2 / 2
 
-    cycles = rng.normal(0, offset, (frames, 1)) * time + rng.uniform(0, 1, (frames, 1))
+    carrier = rng.normal(0, offset, (frames,))
+    phase = rng.uniform(0, 1, (frames,))
+    cycles = carrier[:, None] * time + phase[:, None]
     noise_power = SAMPLES_PER_SYMBOL * 10 ** (-snr_db[:, None] / 10)
-    return waves * np.exp(2j * np.pi * cycles) + np.sqrt(noise_power) * _noise(waves.shape, rng)
+    waves = waves * np.exp(2j * np.pi * cycles) + np.sqrt(noise_power) * _noise(waves.shape, rng)
+    return waves, {"delay": delay, "clock": clock, "offset": carrier, "phase": phase}
 
 
 def _noise(shape: tuple[int, ...], rng: np.random.Generator) -> Waves:

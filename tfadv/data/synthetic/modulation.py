@@ -49,10 +49,23 @@ CONSTELLATIONS: dict[str, Waves] = {
 }
 
 
-def modulate(name: str, frames: int, length: int, rng: np.random.Generator) -> Waves:
-    """Draw `frames` random waveforms of one class, `length` samples each."""
-    if name in CONSTELLATIONS:
-        return _linear(name, frames, length, rng)
+def modulate(
+    name: str, frames: int, length: int, rng: np.random.Generator
+) -> tuple[Waves, dict[str, np.ndarray]]:
+    """Draw `frames` waveforms of one class, `length` samples each, and what they carry."""
+    if name not in CONSTELLATIONS:
+        return _continuous(name, frames, length, rng), {}
+    symbols = rng.choice(len(CONSTELLATIONS[name]), (frames, length // SAMPLES_PER_SYMBOL))
+    roll_off = rng.uniform(0.4, 0.55, frames)
+    return _linear(name, symbols, roll_off[:, None]), {"symbols": symbols, "roll_off": roll_off}
+
+
+def constellation(name: str) -> Waves:
+    """A class's points as they are sent: at nearly unit variance."""
+    return 0.975 * CONSTELLATIONS[name] / CONSTELLATIONS[name].std()
+
+
+def _continuous(name: str, frames: int, length: int, rng: np.random.Generator) -> Waves:
     if name == "GMSK":
         bits = rng.choice([-1.0, 1.0], (frames, length // SAMPLES_PER_SYMBOL))
         gaussian = np.exp(-np.log(2) / 2 * (_symbol_rates(length) / 0.3) ** 2)  # BT = 0.3
@@ -61,19 +74,18 @@ def modulate(name: str, frames: int, length: int, rng: np.random.Generator) -> W
     return _analogue(name, frames, length, rng)
 
 
-def _linear(name: str, frames: int, length: int, rng: np.random.Generator) -> Waves:
-    """Symbols of unit variance on raised-cosine pulses, as a matched filter leaves them.
+def _linear(name: str, symbols: np.ndarray, roll_off: np.ndarray) -> Waves:
+    """Symbols on raised-cosine pulses, as a matched filter leaves them.
 
     The roll-off and the gain are those at which a model trained on the real set does best.
     """
-    points = CONSTELLATIONS[name] / CONSTELLATIONS[name].std()
-    impulses = np.zeros((frames, length), complex)
-    impulses[:, ::SAMPLES_PER_SYMBOL] = rng.choice(points, (frames, length // SAMPLES_PER_SYMBOL))
+    length = SAMPLES_PER_SYMBOL * symbols.shape[1]
+    impulses = np.zeros((len(symbols), length), complex)
+    impulses[:, ::SAMPLES_PER_SYMBOL] = constellation(name)[symbols]
     if name == "OQPSK":
         impulses.imag = np.roll(impulses.imag, SAMPLES_PER_SYMBOL // 2, axis=1)
-    roll_off = rng.uniform(0.4, 0.55, (frames, 1))
     edge = np.clip((abs(_symbol_rates(length)) - (1 - roll_off) / 2) / roll_off, 0, 1)
-    return 0.975 * SAMPLES_PER_SYMBOL * _filter(impulses, np.cos(np.pi / 2 * edge) ** 2)
+    return SAMPLES_PER_SYMBOL * _filter(impulses, np.cos(np.pi / 2 * edge) ** 2)
 
 
 def _analogue(name: str, frames: int, length: int, rng: np.random.Generator) -> Waves:

@@ -21,7 +21,6 @@ from tfadv.engine.scheduler import run_to_end, take
 from tfadv.engine.shard import Shard
 from tfadv.result import Flags, Index
 from tfadv.threat.constraints import Constraints
-from tfadv.threat.region import Region
 from tfadv.utils.arrays import Features, Floats
 from tfadv.utils.hardware import thread_count
 
@@ -90,10 +89,7 @@ class Trials:
         """What a search shows the model in place of each `delta`."""
         if self.region.integer is None:
             return delta
-        threat = self.shard.threat
-        eps = self.constraints.in_float32(budget, len(index))
-        arrays = _as_tensors(take(self.region, index)._replace(eps=eps))
-        region = Region(threat.norm, arrays, self.problem.encoding, threat.book)
+        region = self.constraints.region(index, budget, self.region)
         return np.asarray(region.repair(tf.constant(delta)))
 
     def run(

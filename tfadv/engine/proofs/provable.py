@@ -46,6 +46,8 @@ def provable(problem: Problem, at_any_size: bool) -> Provable | str:
         return "proofs are for L∞ and L2"
     if problem.target is not None:
         return "proofs are for attacks with no target"
+    if problem.threat.random_channel:
+        return "the channel is random"
     if model.is_random:
         return "it is random"
     sizes = model.batch_sizes

@@ -19,7 +19,6 @@ from tfadv.proof.branching import Branching
 from tfadv.proof.crown import Bounds
 from tfadv.proof.relaxation import Relaxation
 from tfadv.result import Flags, Index
-from tfadv.threat.region import Region
 from tfadv.utils.arrays import Floats
 from tfadv.utils.hardware import thread_count
 
@@ -179,12 +178,7 @@ class Prover:
         if changes is None or case.free is None:
             return
         index = np.array([case.sample])
-        constraints = self.judge.constraints
-        arrays = tf.nest.map_structure(
-            lambda a: a if a is None else tf.constant(a[index]), constraints.arrays
-        )
-        arrays = arrays._replace(eps=tf.constant(constraints.in_float32(case.budget, 1)))
-        region = Region(constraints.norm, arrays, constraints.encoding, constraints.book)
+        region = self.judge.constraints.region(index, case.budget)
         delta = region.repair(
             region.project(tf.constant(self.domains.as_delta(case.free, changes)[None]))
         )

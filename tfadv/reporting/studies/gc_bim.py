@@ -6,12 +6,14 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from tfadv.reporting.page import Block, Page
+from tfadv.reporting.studies import by_power
 from tfadv.reporting.style import drawn, percent
 from tfadv.reporting.tables import Table, share
-from tfadv.storage.schema import Interval, Json, Rate, checked
+from tfadv.storage.schema import Interval, Json, Rate, Scores, checked
 
 SHARES = (0.01, 0.03, 0.114, 0.25, 0.5, 1.0)
-PAPER = {"accuracy": 0.37, "changed_share": 0.114, "ssim": 0.946}
+PAPER_SHARE = 0.114  # Of a frame's points.
+_PAPER = {"CNN": (0.946, 0.357), "ResNet": (0.957, 0.369)}  # SSIM and accuracy, from its table.
 
 
 class Measured(TypedDict):
@@ -48,6 +50,7 @@ class Found(TypedDict):
     by_share: dict[str, list[Measured]]
     by_budget: dict[str, list[Measured]]
     example: NotRequired[Example]
+    by_power: NotRequired[dict[str, list[Scores]]]
 
 
 class Study(TypedDict):
@@ -62,6 +65,8 @@ def page(stored: Json, source: Path, out: Path) -> Page:
     for given, found in study["models"].items():
         name = Path(given).name  # It names files, which must stay in the folder.
         sections[name] = [*_tables(name, found)]
+        if "by_power" in found:
+            sections[name] += by_power.blocks(found["by_power"], out, name)
         if "example" in found:
             sections[name] += _example(found["example"], out, name)
     lead = f"The GC-BIM study of {' and '.join(study['models'])}, on {study['data']}."
@@ -91,7 +96,7 @@ def _tables(name: str, found: Found) -> list[Table]:
         ),
         Table(
             f"{name}-by-budget",
-            f"Accuracy and SSIM by budget, with a mask of {PAPER['changed_share']:.1%}",
+            f"Accuracy and SSIM by budget, with a mask of {PAPER_SHARE:.1%}",
             ["Mask", *(m["eps"] for m in rising)],
             [
                 [mask, *(f"{m['accuracy']:.1%}, {m['ssim']:.3f}" for m in curve)]
@@ -112,9 +117,9 @@ def _trade_off(studies: dict[str, Found], path: Path) -> None:
                 budgets = found["by_budget"][mask]
                 left.semilogx(SHARES, [m["success_rate"] for m in shares], "o-", label=mask)
                 right.plot([m["ssim"] for m in budgets], [m["accuracy"] for m in budgets], "o-")
-            right.plot(*(point := (PAPER["ssim"], PAPER["accuracy"])), "k*", markersize=11)
-            arrow = {"textcoords": "offset points", "arrowprops": {"arrowstyle": "-"}}
-            right.annotate("the paper's point", point, (-130, 40), **arrow)
+            for (network, point), marker in zip(_PAPER.items(), "*P", strict=True):
+                right.plot(*point, f"k{marker}", markersize=9, label=f"the paper's {network}")
+            right.legend()
             left.legend()
             left.set_xticks(SHARES, [f"{100 * each:g}%" for each in SHARES])
             left.set(xlabel="share of points in the mask", ylabel="success")
