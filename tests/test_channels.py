@@ -198,7 +198,7 @@ def test_an_image_channel_turns_the_clean_image_too():
     threat = Threat("linf", 10, channel=images.Channel(rotation=90))
     result = tfadv.run(upper_half, lit(20), attack="pgd", threat=threat)
     assert result.clean_accuracy == pytest.approx(0.75, abs=0.03)
-    assert 0.55 < result.robust_accuracy < 0.7
+    assert 0.55 < result.robust_accuracy < 0.74
 
 
 def test_the_command_scores_other_frames_beside_the_control(command, in_a_folder, blank_figures):

@@ -82,11 +82,21 @@ def untested(result: Verdicts) -> str | None:
     return f"Gradients are masked on {samples}, which are untested, not safe: {reasons}. {advice}"
 
 
+def indiscriminate(detection_rate: float, false_positive_rate: float) -> str | None:
+    """Call out a detector whose alarms say nothing."""
+    if detection_rate > false_positive_rate:
+        return None
+    return (
+        f"The model raises an alarm on {false_positive_rate:.1%} of benign samples and on "
+        f"{detection_rate:.1%} of the others, so its alarms are no better than a guess."
+    )
+
+
 def mismatch(result: Verdicts, class_count: int) -> str | None:
     """Call out a model that does no better on clean samples than a guess, with the likely cause."""
     y = result.y
     predicted = result.clean_prediction
-    if len(y) < _ENOUGH_SAMPLES or y.ndim > 1:
+    if len(y) < _ENOUGH_SAMPLES or y.ndim > 1 or result.evades:
         return None
     majority = np.bincount(y).max() / len(y)
     preprocessing = "the data probably lacks the preprocessing that the model was trained with"

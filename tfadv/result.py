@@ -14,13 +14,14 @@ Labels = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Which = Index | Flags | slice | list[int]
 
-Unit = Literal["data", "pixel", "scale", "model", "given", "psr", "pnr"]
+Unit = Literal["data", "pixel", "scale", "model", "given", "amount", "psr", "pnr"]
 UNITS: dict[Unit, str] = {
     "data": "the data's units",
     "pixel": "the pixels' units before normalising",
     "scale": "standard deviations of each column",
     "model": "the model's scaled units",
     "given": "multiples of each feature's given scale",
+    "amount": "multiples of each column's allowed amount",
     "psr": "dB over each frame's power",
     "pnr": "dB over each frame's noise",
 }
@@ -82,6 +83,8 @@ class Verdicts:
         draws: Under a random channel, the model's class for each fresh draw of the example. Rates
             count these draws, and `prediction` and `success` follow their majority.
         clean_draws: Its class for the same draws with no perturbation.
+        evades: Whether `target` is a detector's benign class. Any other class then counts as
+            correct, so the accuracies are detection rates.
     """
 
     y: Labels
@@ -101,6 +104,7 @@ class Verdicts:
     weight: NDArray[np.float64] | None = None
     draws: Labels | None = None
     clean_draws: Labels | None = None
+    evades: bool = False
 
     def __len__(self) -> int:
         return len(self.y)
@@ -169,12 +173,12 @@ class Verdicts:
 
     @property
     def correct(self) -> Flags:
-        return same(self.clean_prediction, self.y)
+        return self._is_right(self.clean_prediction)
 
     @property
     def robust(self) -> Flags:
         """Correct both before and after the attack."""
-        return self.correct & same(self.prediction, self.y)
+        return self.correct & self._is_right(self.prediction)
 
     @property
     def correct_share(self) -> NDArray[np.float64]:
@@ -270,6 +274,9 @@ class Verdicts:
         }
         seconds = sum(part.seconds for part in parts)
         return first._with(joined | {"seconds": seconds})
+
+    def _is_right(self, prediction: Labels) -> Flags:
+        return prediction != self.target if self.evades else same(prediction, self.y)
 
     def _share(self, flags: Callable[["Verdicts"], Flags]) -> NDArray[np.float64]:
         if self.draws is None or self.clean_draws is None:

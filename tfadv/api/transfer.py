@@ -74,7 +74,14 @@ class TransferTarget:
         least = class_count or (0 if data.y is None or multi_label else int(data.y.max()) + 1)
         names = classifier.classes or data.classes
         count = len(names) if names else least
-        known = Labelling(classifier.threshold, multi_label, names, count, bool(classifier.classes))
+        known = Labelling(
+            classifier.threshold,
+            multi_label,
+            names,
+            count,
+            bool(classifier.classes),
+            classifier.benign,
+        )
         unlabelled = dataclasses.replace(data, y=None, classes=None)
         self.problem = prepare(classifier, unlabelled, labelling=known)
         target = self.problem.model

@@ -13,6 +13,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfadv.classifier import calling, ensemble
+from tfadv.classifier.detector import Detector, OpaqueDetector
 from tfadv.classifier.files.keras_file import is_keras
 from tfadv.classifier.gradcam import grad_cam
 from tfadv.classifier.image_shapes import image_shape
@@ -77,6 +78,9 @@ class Classifier:
         threshold: For a model of one output, the value above which it means class 1; for one of
             several labels, that above which each holds. The default is 0.5 for a probability and
             0 for a raw score.
+        benign: With a `threshold` on several classes, the number of the one that means no alarm.
+            The threshold is then on the likeliest other class's probability as a share of the two,
+            or on its lead in raw scores.
         multi_label: Whether a sample has a set of labels. By default the data's labels tell, and
             without any, a head of several sigmoids.
         gradient: For a NumPy function, `gradient(x, weights)` is that of `(weights * scores).sum()`
@@ -103,6 +107,7 @@ class Classifier:
     classes: tuple[str, ...] | None = None
     output: str | int | None = None
     threshold: float | None = None
+    benign: int | None = None
     bounds: Bounds | None = None
     encoding: TableEncoding | None = None
     bfloat16: bool = False
@@ -122,6 +127,7 @@ class Classifier:
         classes: Sequence[str] | None = None,
         output: str | int | None = None,
         threshold: float | None = None,
+        benign: int | None = None,
         multi_label: bool | None = None,
         gradient: Gradient | None = None,
         surrogate: "ModelLike | None" = None,
@@ -136,6 +142,7 @@ class Classifier:
             "classes": None if classes is None else tuple(map(str, classes)),
             "output": output,
             "threshold": threshold,
+            "benign": benign,
             "multi_label": multi_label,
             "gradient": gradient,
             "surrogate": surrogate,
@@ -259,10 +266,12 @@ class Classifier:
         if multi_label is None and data.y is not None:
             multi_label = data.y.ndim > 1
         elif multi_label is None and self.threshold is not None:
-            multi_label = True
+            multi_label = self.benign is None
         names = self.classes or data.classes
         count = len(names) if names else 0 if data.y is None else int(data.y.max()) + 1
-        return Labelling(self.threshold, multi_label, names, count, self.classes is not None)
+        return Labelling(
+            self.threshold, multi_label, names, count, self.classes is not None, self.benign
+        )
 
     def check_on(self, data: Dataset, encoding: Encoding) -> None:
         """Hold a scikit-learn transformer against its own `transform`, on rows that tell."""
@@ -296,9 +305,11 @@ class Classifier:
         self, encoding: Encoding, features: np.ndarray, labelling: Labelling | None = None
     ) -> TracedModel:
         """The model traced for such features. It is traced again once its weights have changed."""
-        labelling = labelling or Labelling(self.threshold, names=self.classes)
+        labelling = labelling or Labelling(self.threshold, names=self.classes, benign=self.benign)
         if is_keras(self.model):  # It tells its own classes, so one trace serves any labels.
-            labelling = Labelling(labelling.threshold, labelling.multi_label)
+            labelling = Labelling(
+                labelling.threshold, labelling.multi_label, benign=labelling.benign
+            )
         probe = features[:PROBE_SIZE].astype(np.float32)
         make = functools.partial(self._trace, encoding, probe, labelling)
         return self._kept((encoding, probe.shape[1:], labelling), make)
@@ -320,13 +331,17 @@ class Classifier:
                 self.preprocess, encoding.layout(tf.constant(probe)).numpy(), encoding
             )
         model = None
+        kinds = (
+            (TracedModel, OpaqueModel) if labelling.benign is None else (Detector, OpaqueDetector)
+        )
+        in_graph, outside = kinds
         if isinstance(self.model, tuple):
             forward = ensemble.averaged(self.model, self.classes, encoding, probe)
-            model = TracedModel(self.model, forward, probe, labelling)
+            model = in_graph(self.model, forward, probe, labelling)
         elif not (isinstance(self.model, Opaque) or self.gradient):
             try:
                 forward = lambda x: self.forward(encoding.layout(x), encoding)  # noqa: E731
-                model = TracedModel(self.model, forward, probe, labelling)
+                model = in_graph(self.model, forward, probe, labelling)
             except NotTraceable:
                 if calling.inputs_of(self.model) or is_keras(self.model):
                     raise
@@ -334,9 +349,7 @@ class Classifier:
             opaque = self.model if isinstance(self.model, Opaque) else NumpyFunction(self.model)
             preprocess = functools.partial(self._preprocessed, encoding=encoding)
             steps = preprocess if self._preprocessing else None
-            model = OpaqueModel(
-                opaque, encoding, steps, probe, labelling, self.output, self.gradient
-            )
+            model = outside(opaque, encoding, steps, probe, labelling, self.output, self.gradient)
         if self.classes is not None and len(self.classes) != model.class_count:
             raise InputError(
                 f"The model has {model.class_count} classes, but {len(self.classes)} are named."
@@ -438,7 +451,8 @@ def _is_unknown(shape: Any) -> bool:
 
 
 def _as_ensemble(members: tuple[Classifier, ...], given: Attributes) -> Attributes:
-    if given.keys() & {"preprocess", "pixels", "output", "threshold"}:
+    has_threshold = "threshold" in given and "benign" not in given
+    if given.keys() & {"preprocess", "pixels", "output"} or has_threshold:
         raise InputError("Give the preprocessing, `output` and `threshold` to each member.")
     own: Attributes = {
         "model": members,

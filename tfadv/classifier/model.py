@@ -33,6 +33,7 @@ class Labelling:
         names: Those of the classes.
         count: How many there are at least.
         is_complete: Whether there are no others.
+        benign: For a threshold on several classes, the one that means no alarm.
     """
 
     threshold: float | None = None
@@ -40,6 +41,7 @@ class Labelling:
     names: tuple[str, ...] | None = None
     count: int = 0
     is_complete: bool = False
+    benign: int | None = None
 
 
 @dataclasses.dataclass(eq=False)

@@ -33,6 +33,7 @@ class Scaling:
         text: The positions of the inputs that it takes as text.
         lowest: For each input that it takes the logarithm or root of, its position and limit.
         integer: The names of those that it takes as integers.
+        values: Each category that it knows as text, after its input's position.
     """
 
     centres: tuple[float, ...]
@@ -43,6 +44,7 @@ class Scaling:
     text: tuple[int, ...] = ()
     lowest: tuple[tuple[int, float], ...] = ()
     integer: tuple[str, ...] = ()
+    values: tuple[tuple[int, str], ...] = ()
 
 
 def own_scaling(model: object, preprocess: Any) -> Scaling | None:
@@ -97,6 +99,7 @@ def of_transformer(fitted: Any) -> Scaling:
     known: Known = {}
     text = set[int]()
     lowest: dict[int, float] = {}
+    categories = []
     for steps, columns in _branches(fitted, list(range(count))):
         first = next((step for step in steps if not kind_of(step).endswith("Imputer")), None)
         if (function := getattr(first, "func", None)) in _DOMAINS:
@@ -105,6 +108,7 @@ def of_transformer(fitted: Any) -> Scaling:
             known |= dict(zip(columns, zip(*centre_and_spread(first), strict=True), strict=False))
         for column, values in zip(columns, getattr(first, "categories_", ()), strict=False):
             known[column] = math.nan, 0.0
+            categories += [(column, str(value)) for value in values if isinstance(value, str)]
             text |= {column} if any(isinstance(value, str) for value in values) else set()
     names = getattr(fitted, "feature_names_in_", None)
     is_whole = not is_scaler(fitted)
@@ -116,6 +120,7 @@ def of_transformer(fitted: Any) -> Scaling:
         keeps_missing=is_whole,
         text=tuple(sorted(text)),
         lowest=tuple(lowest.items()),
+        values=tuple(categories),
     )
 
 
@@ -166,7 +171,10 @@ def _of_named_inputs(model: Any, inputs: dict[str, Any]) -> Scaling:
             sources[layer.output.name] = own
         consumers.append((first_layer(layer), own))
     known: Known = {}
+    values = []
     for layer, own in consumers:
+        if kind_of(layer) == "StringLookup":
+            values += [(i, str(value)) for i in own for value in layer.get_vocabulary(False)]
         if kind_of(layer) in _LOOKUPS:
             known |= dict.fromkeys(own, (math.nan, 0.0))
         elif len(found := _of_normalization(layer)) == len(own):
@@ -179,6 +187,7 @@ def _of_named_inputs(model: Any, inputs: dict[str, Any]) -> Scaling:
         by_column=True,
         text=tuple(i for i, dtype in enumerate(types.values()) if dtype == tf.string),
         integer=tuple(name for name, dtype in types.items() if dtype.is_integer),
+        values=tuple(values),
     )
 
 

@@ -176,6 +176,36 @@ def report(*runs: Path, out: Path | None = None, overwrite: bool = False) -> Non
 
 
 @app.command
+def rules(
+    *data: str,
+    out: Path | None = None,
+    label: Annotated[str | None, DataFlag] = None,
+    drop: Annotated[Sequence[str], DataFlag] = (),
+    encoding: Annotated[str, DataFlag] = "utf-8",
+) -> None:
+    """Draft a rules file from a table of training data, for you to edit.
+
+    Args:
+        data: An ARFF, CSV or Parquet file, or several.
+        out: A new file to write. The default is to print it.
+        label: The class column, or "" if there is none.
+        drop: A column that is no feature.
+        encoding: That of the file's text, such as cp1252. The default is utf-8.
+    """
+    if not data:
+        raise InputError("Expected a table: tfadv rules DATA.")
+    if out is not None and out.exists():
+        raise InputError(f"{out} exists; choose a new file.")
+    import_tensorflow_quietly()
+    text = tfadv.Rules.draft(list(data), label=label, drop=drop, encoding=encoding)
+    if out is None:
+        print(text, end="")
+        return
+    out.write_text(text, encoding="utf-8")
+    print(f"The draft is in {out}. Delete any rule in it that an attacker could break.")
+
+
+@app.command
 def export(
     model: str,
     out: Path,
@@ -201,7 +231,7 @@ def export(
         norm: The default is linf, or the attack's own.
         eps: The attack's budget, such as 0.03 or 8/255, in the same unit as for evaluate.
         bounds: The lowest and the highest value that the data can have.
-        rules: A TOML file of a table's rules, or moore, iscx-tor or iscx-vpn.
+        rules: A TOML file of a table's rules, or the name of shipped ones.
         steps: The attack's most steps.
         data: Samples like those that it will get, as for evaluate. They settle the shape, the
             type, the range of pixels, and a table's columns and units.

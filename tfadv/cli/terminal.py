@@ -45,7 +45,10 @@ def show(results: Run, folder: object) -> None:
         say(note)
     tables = {table.name: table for table in run_tables.tables(results)}
     for table in filter(
-        None, map(tables.get, ("columns", "radio", "distortions", "transfer", "attacks"))
+        None,
+        map(
+            tables.get, ("columns", "radio", "distortions", "weak-features", "transfer", "attacks")
+        ),
     ):
         say(f"\n{table.caption}:")
         more = len(table.rows) - _COLUMNS_SHOWN if table.name == "columns" else 0
@@ -54,8 +57,8 @@ def show(results: Run, folder: object) -> None:
     say(f"\n{run_tables.verdict(results)}", "bold")
     for warning in results["warnings"]:
         say(f"Warning: {warning}", "bold yellow")
-    if gate := results.get("gate"):
-        say(run_tables.gate(gate, bool(results["warnings"])), "bold")
+    if "gate" in results:
+        say(run_tables.gate(results), "bold")
     say(f"The report, figures and examples are in {folder}")
 
 

@@ -78,10 +78,10 @@ def pixel_span(threat: Threat, classifier: Classifier, data: Dataset, unit: Unit
 
 def changeable(threat: Threat, data: Dataset, encoding: Encoding) -> Flags:
     """Which of a table's columns may change in some row."""
-    free = np.asarray(encoding.movable(data.x[:]).any(axis=0))
-    for setting in (threat.mask, threat.scale):
+    free = np.asarray(np.broadcast_to(encoding.movable(data.x[:]), data.x.shape).any(axis=0))
+    for setting, unless in ((threat.mask, False), (threat.scale, threat.has_amount)):
         if setting is not None and np.shape(setting)[-1:] in ((), (1,), free.shape):
-            free = free & np.atleast_2d(setting).any(axis=0)
+            free = free & (np.atleast_2d(setting).any(axis=0) | unless)
     return free & ~threat.book.frozen if threat.book else free
 
 
@@ -92,6 +92,9 @@ def check_changeable(
     if data.columns is None or not np.any(eps):
         return
     free = changeable(threat, data, encoding)
+    if threat.book and threat.book.allowance:
+        _check_allowed(threat, free)
+        return
     if not free.any():
         raise InputError(
             f"No cell of {data.source} may change: each column is nominal, frozen, constant, "
@@ -112,6 +115,23 @@ def check_changeable(
             f"No cell of {data.source} may change: its free columns hold integers, and a step of 1 "
             f"needs a budget of at least {least:.3g}."
         )
+
+
+def _check_allowed(threat: Threat, free: Flags) -> None:
+    """Each allowed column of numbers must be able to change."""
+    assert threat.book is not None and threat.book.allowance is not None
+    is_open = np.atleast_2d(True if threat.mask is None else threat.mask).any(axis=0)
+    is_integer = np.atleast_2d(False if threat.integer is None else threat.integer).all(axis=0)
+    for i, amount in threat.book.allowance.amounts.items():
+        name = threat.book.names[i]
+        if np.broadcast_to(is_open, free.shape)[i] and not free[i]:
+            raise InputError(
+                f"{name!r} is allowed, but it is empty, unused by the model, or constant and with "
+                "no amount."
+            )
+        is_small = amount is not None and amount.size < 1 and not amount.is_share
+        if is_small and np.broadcast_to(is_integer, free.shape)[i]:
+            raise InputError(f"{name!r} holds integers, so it cannot change by {amount}.")
 
 
 def standard_deviations(data: Dataset) -> Floats:

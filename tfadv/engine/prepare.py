@@ -12,7 +12,7 @@ from tfadv.classifier.model import Access, Labelling, Model
 from tfadv.data.dataset import Dataset
 from tfadv.data.labels import are_positions, check_range, class_numbers, positions, read_labels
 from tfadv.encoding import Encoding, TableEncoding
-from tfadv.engine import limits
+from tfadv.engine import allowed, limits
 from tfadv.engine.budgets import (
     Budgets,
     check_budget,
@@ -39,6 +39,7 @@ def prepare(
     *,
     budgets: Sequence[ArrayLike | None] | None = None,
     target: ArrayLike | None = None,
+    benign: str | int | None = None,
     index: Index | None = None,
     per_sample: bool = True,
     any_order: bool = False,
@@ -53,6 +54,7 @@ def prepare(
         budgets: Rising budgets in place of the threat's own, and in dB if that is. None of them
             asks for a sweep that suits the data.
         target: The class to reach, for all samples or for each.
+        benign: A detector's benign class, as which the samples of other classes are to pass.
         index: The samples to attack. The default is all.
         per_sample: Whether a budget may have an entry for each sample. It may not where the data
             only stands for samples that come later.
@@ -65,6 +67,7 @@ def prepare(
     given = limits.with_pixel_range(classifier.load(source), threat, classifier)
     index = np.arange(len(given)) if index is None else index
     data = with_model_classes(given, classifier)
+    data = allowed.with_the_models_values(data, threat.rules, classifier)
     encoding = classifier.encoding_for(data)
     probe = data.x[index[:PROBE_SIZE]]
     check_finite(encoding, probe, index, data.source)
@@ -77,8 +80,14 @@ def prepare(
         raise InputError("A target is one class, but the model has several labels.")
 
     complete, unit = limits.completed(threat, classifier, data, encoding)
+    complete, choices = allowed.settled(complete, data, encoding)
     span = limits.pixel_span(complete, classifier, data, unit)
-    notes = [*_notes(data, classifier, threat, unit), *_model_notes(traced)]
+    unit, about_amounts = allowed.unit_of(complete, choices, unit)
+    notes = [*_notes(data, classifier, threat, unit), *_model_notes(traced), *about_amounts]
+    if unit == "amount" and all(
+        level is None for level in ([threat.eps] if budgets is None else budgets)
+    ):
+        budgets = [1.0]
     if unit == "model" and (bare := limits.unscaled_columns(classifier, encoding)):
         notes.append(
             f"In standard deviations, as the model has no linear scaling for them: {listed(bare)}."
@@ -123,13 +132,34 @@ def prepare(
         notes=(*notes, *[_coding_note(coding, False)] * (bool(coding) and not is_guessed)),
         cautions=tuple(_cautions(given, data, classifier, complete, index)),
         warnings=(_coding_note(coding, True),) * is_guessed,
+        choices=choices,
     )
     if attacks_now:
         check_surrogate(problem)
         limits.check_changeable(complete, data, index, encoding, chosen.levels[-1])
         check_fit(problem, by_name=_is_settled(given, classifier))
         problem = dataclasses.replace(problem, warnings=(*problem.warnings, *scale_doubts(problem)))
-    return problem
+    return problem if benign is None else _evading(problem, benign)
+
+
+def _evading(problem: Problem, benign: str | int) -> Problem:
+    data = problem.data
+    number = benign_class(problem, benign)
+    if data.y is None or problem.target is not None:
+        raise InputError("To evade a detector, the samples need labels, and no other target.")
+    if not len(index := problem.index[data.y[problem.index] != number]):
+        raise InputError(f"All the chosen samples of {data.source} are benign, so none can evade.")
+    target = np.broadcast_to(number, len(data))
+    return dataclasses.replace(problem, benign=number, index=index, target=target)
+
+
+def benign_class(problem: Problem, benign: str | int) -> int:
+    number = problem.data.class_number(benign)
+    if problem.model.multi_label:
+        raise InputError("A benign class needs a model of one label a sample.")
+    if not 0 <= number < (count := problem.model.class_count):
+        raise InputError(f"Expected a class from 0 to {count - 1}, received {benign}.")
+    return number
 
 
 def _check_budgets(

@@ -16,7 +16,8 @@ from tfadv.encoding import ArrayEncoding, Encoding
 from tfadv.engine.budgets import Budgets
 from tfadv.engine.shard import Shard, split_into_shards
 from tfadv.errors import InputError
-from tfadv.result import Index, Labels
+from tfadv.result import Flags, Index, Labels
+from tfadv.threat.choices import Choice
 from tfadv.threat.goal import Goal, goal_for
 from tfadv.threat.threat import Threat
 
@@ -40,6 +41,8 @@ class Problem:
         notes: What was decided or cleaned, one sentence each.
         cautions: The like, where a caller who reads no notes must still be told.
         warnings: What was guessed, and would make the result wrong if it is.
+        benign: A detector's benign class, where the goal is to evade it. It is then the target.
+        choices: The categories that may change.
     """
 
     classifier: Classifier
@@ -54,10 +57,18 @@ class Problem:
     notes: tuple[str, ...]
     cautions: tuple[str, ...]
     warnings: tuple[str, ...]
+    benign: int | None = None
+    choices: tuple[Choice, ...] = ()
 
     @property
     def goal(self) -> Goal:
         return goal_for(self.target, self.model.multi_label)
+
+    @property
+    def is_chosen(self) -> Flags:
+        """The columns of a table whose categories may change."""
+        columns = [i for choice in self.choices for i in choice.columns]
+        return np.isin(np.arange(self.data.x.shape[1]), columns)
 
     @property
     def draws(self) -> int:

@@ -96,7 +96,12 @@ class Runner:
         threat = self.problem.threat
         channel = threat.band and radio.Channel(band=threat.band)
         threat = dataclasses.replace(threat, channel=channel)
-        runner = Runner(dataclasses.replace(self.problem, threat=threat), self.seed)
+        return self.for_problem(dataclasses.replace(self.problem, threat=threat))
+
+    def for_problem(self, problem: Problem) -> "Runner":
+        """For the same samples under a narrower threat."""
+        batch_size = self.batch_size if problem.draws == self.problem.draws else None
+        runner = Runner(problem, self.seed, batch_size, self.early_stop, self.has_other_attacks)
         runner.fallbacks = self.fallbacks
         return runner
 
@@ -145,6 +150,7 @@ class Runner:
             signs=np.zeros(len(shard), np.uint8),
             steps=np.zeros(len(shard), np.int64),
             weight=shard.weight,
+            evades=self.problem.benign is not None,
         )
 
     @full_precision()

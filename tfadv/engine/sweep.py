@@ -7,6 +7,7 @@ import numpy as np
 
 from tfadv.attacks import Attack, Auto, Method, Universal
 from tfadv.engine.auto import nearest_examples, over_the_channel
+from tfadv.engine.categories import Categories
 from tfadv.engine.runner import Runner
 from tfadv.engine.shard import Shard
 from tfadv.engine.universal import scored
@@ -21,10 +22,44 @@ def at_budgets(runner: Runner, shard: Shard, method: Method) -> Iterator[Result]
     A minimum-norm attack runs once, and each budget keeps the examples that fit it. Without early
     stopping, every sample spends each budget anew.
     """
-    first, *others = shard.budgets.T
+    problem = runner.problem
     if isinstance(method, Universal):
-        yield from scored(runner, shard, method)
-        return
+        return scored(runner, shard, method)
+    if problem.choices or problem.threat.has_amount.any():
+        return _one_by_one(runner, runner.predicted(shard), method)
+    return _together(runner, shard, method)
+
+
+def _one_by_one(runner: Runner, shard: Shard, method: Method) -> Iterator[Result]:
+    """Where each budget has bounds of its own, or each row several versions."""
+
+    def plain(some: Shard, method: Method) -> Result:
+        return next(_together(runner, some, method))
+
+    if isinstance(method, Auto) and method.prove:
+        method = dataclasses.replace(method, prove=method.prove / shard.budgets.shape[1])
+    result = None
+    for budget in shard.budgets.T:
+        index = np.arange(len(shard)) if result is None else np.flatnonzero(~result.success)
+        some = dataclasses.replace(shard, budgets=budget[:, None])[index]
+        if result is not None:
+            result = dataclasses.replace(result.copy(), seconds=0.0)
+        if len(index):
+            has_choices = bool(runner.problem.choices)
+            new = (
+                Categories(runner, some, method, plain).run()
+                if has_choices
+                else plain(some, method)
+            )
+            result = result or dataclasses.replace(new, smallest=None)
+            result.put(index, new)
+            result.seconds = new.seconds
+        assert result is not None
+        yield result
+
+
+def _together(runner: Runner, shard: Shard, method: Method) -> Iterator[Result]:
+    first, *others = shard.budgets.T
     is_random = runner.problem.threat.random_channel is not None
     if isinstance(method, Auto) and is_random:
         yield from (over_the_channel(runner, shard, method, each) for each in shard.budgets.T)

@@ -8,13 +8,18 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from tfadv import diagnosis
 from tfadv.attacks import Method, as_method, defaults
 from tfadv.classifier.classifier import ModelLike
 from tfadv.engine.runner import check_seed
 from tfadv.errors import NoGradient
 from tfadv.evaluation import cluster, examples, gate, shards, summary
 from tfadv.evaluation.options import Options, several
+from tfadv.evaluation.samples import Selection
 from tfadv.evaluation.setup import set_up
+from tfadv.evaluation.threshold import false_positives
+from tfadv.evaluation.weak_features import weak_features
+from tfadv.evaluation.worker import Worker
 from tfadv.reporting import redraw
 from tfadv.result import Verdicts
 from tfadv.storage import folder
@@ -87,6 +92,7 @@ def evaluate(
             checkpoints.remove()
             raise
         run["command"] = plain(command)
+        _add_findings(run, worker, selection, chosen)
         if chosen.has_gate:
             run["gate"] = gate.outcome(
                 chosen.min_robust_accuracy,
@@ -105,3 +111,12 @@ def evaluate(
                 folder.write_results(scratch, run)
         checkpoints.remove()
     return Evaluation(run, verdicts, chosen.out)
+
+
+def _add_findings(run: Run, worker: Worker, selection: Selection, options: Options) -> None:
+    """Those that need the model once more: a detector's false positives, and weak features."""
+    run["false_positives"] = alarms = plain(false_positives(worker.problem, selection.benign))
+    if alarms and (warning := diagnosis.indiscriminate(run["clean_accuracy"], alarms["rate"])):
+        run["warnings"].append(warning)
+    is_wanted = run["settings"]["allow"] if options.weak_features is None else options.weak_features
+    run["weak_features"] = plain(weak_features(worker.runner)) if is_wanted else None

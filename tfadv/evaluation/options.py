@@ -2,15 +2,15 @@
 
 import dataclasses
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from cyclopts import Parameter, Token
 
 from tfadv import radio
-from tfadv.errors import InputError, listed
+from tfadv.errors import InputError, check_number, listed
 from tfadv.evaluation.channel_flag import read_channel
 from tfadv.storage.schema import Kind, Norm
 
@@ -49,9 +49,15 @@ class Options:
         shift: The same for a shift of up to so many pixels, together with any rotation.
         corruptions: Also report the accuracy under noise, blur, low contrast and JPEG.
         bounds: The lowest and the highest value that the data can have.
-        rules: A TOML file of a table's rules, or moore, iscx-tor or iscx-vpn.
+        rules: A TOML file of a table's rules, or nsl-kdd, cicflowmeter, moore, iscx-tor or iscx-vpn.
+        allow: A column that may change, and then no other does: COLUMN, COLUMN=100 in its own
+            units, or COLUMN=10% of its value; +100 is one way only. A nominal column or a one-hot
+            group may take any category. A budget is then a multiple of the amounts, by default 1.
+        weak_features: Report what each column achieves alone. That is the default with --allow.
         freeze: A table's column that may not change.
         integer: A table's column that changes by whole numbers only.
+        goal: With evade, only samples that are not --benign are attacked, success is the benign
+            class, and the robust accuracy is the detection rate.
         target: The class to reach, by name or number.
         kind: What the samples are. By default the file's format tells, or else their shape.
         label: A table's class column, or "" if it has none.
@@ -59,6 +65,8 @@ class Options:
         encoding: That of a CSV or ARFF file's text, such as cp1252. The default is utf-8.
         labels: Use the data's labels, or judge against the model's own predictions.
         benign: A detector's benign class. Reports how many other samples are taken for it.
+        false_positive_rate: Set the threshold so that this fraction of the benign samples raise
+            an alarm.
         rows: A file of the numbers of the samples to use, from 0.
         only: A class to keep, by name or number.
         snr: The lowest and the highest SNR to keep, in dB.
@@ -89,8 +97,13 @@ class Options:
     corruptions: Annotated[bool, ThreatFlag] = False
     bounds: BoundsFlag = None
     rules: Annotated[Any, ThreatFlag, _Text] = None
+    allow: Annotated[Sequence[str], ThreatFlag] = ()
+    weak_features: Annotated[bool | None, ThreatFlag, Parameter(negative="--no-weak-features")] = (
+        None
+    )
     freeze: Annotated[Sequence[str], ThreatFlag] = ()
     integer: Annotated[Sequence[str], ThreatFlag] = ()
+    goal: Annotated[Literal["misclassify", "evade"], ThreatFlag] = "misclassify"
     target: Annotated[str | int | None, ThreatFlag] = None
     kind: Annotated[Kind | None, DataFlag] = None
     label: Annotated[str | None, DataFlag] = None
@@ -98,6 +111,7 @@ class Options:
     encoding: Annotated[str, DataFlag] = "utf-8"
     labels: Annotated[bool, DataFlag, Parameter(negative="--no-labels")] = True
     benign: Annotated[str | int | None, DataFlag] = None
+    false_positive_rate: Annotated[float | None, DataFlag] = None
     rows: Annotated[Any, DataFlag, _Text] = None
     only: Annotated[Sequence[str | int], DataFlag] = ()
     snr: Annotated[tuple[float, float] | None, DataFlag] = None
@@ -122,6 +136,8 @@ class Options:
             raise InputError(f"Expected options among {', '.join(hints)}; got {listed(unknown)}.")
         lists = {name for name in given if typing.get_origin(hints.get(name)) is Sequence}
         tidied: dict[str, Any] = {name: several(given[name]) for name in lists}
+        if isinstance(given.get("allow"), Mapping):
+            del tidied["allow"]
         if given.get("out") is not None:
             tidied["out"] = Path(given["out"])
         tidied["channel"] = read_channel(given.get("channel"))
@@ -158,6 +174,13 @@ class Options:
         for name, count in (("workers", self.workers), ("shard_rows", self.shard_rows)):
             if count is not None and count < 1:
                 raise InputError(f"Expected {name} to be at least 1, received {count}.")
+        if self.goal not in ("misclassify", "evade"):
+            raise InputError(f"Expected the goal misclassify or evade, received {self.goal!r}.")
+        rate = self.false_positive_rate
+        if self.benign is None and (self.goal == "evade" or rate is not None):
+            raise InputError("--goal evade and --false-positive-rate need the --benign class.")
+        if rate is not None:
+            check_number("the false-positive rate", rate, 1e-9, 0.999)
         if self.workers and self.scheduler:
             raise InputError("Give --workers for a new local cluster or --scheduler, not both.")
         if not self.has_gate:
@@ -165,8 +188,6 @@ class Options:
         for least in filter(None, (self.min_robust_accuracy, self.min_certified_accuracy)):
             if not 0 <= least <= 1:
                 raise InputError(f"Expected a least accuracy from 0 to 1, received {least:g}.")
-        if sum(map(len, self.budgets.values())) != 1:
-            raise InputError("A gate needs exactly one budget, as --eps, --psr or --pnr.")
         if self.rotation or self.shift or self.corruptions:
             raise InputError(
                 "A gate judges attacks; run --rotation, --shift and --corruptions apart."

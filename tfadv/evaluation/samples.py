@@ -22,6 +22,7 @@ class Selection:
         dropped: How many were chosen but have no class, or none of the model's.
         kept_share: The share of the chosen ones that are not dropped, before any limit.
         spare: Others than those to score, for what must be fitted first.
+        benign: The chosen samples of a detector's benign class, before any limit.
     """
 
     data: Dataset
@@ -29,6 +30,7 @@ class Selection:
     dropped: int
     kept_share: float
     spare: Index
+    benign: Index
 
 
 def selected(
@@ -62,7 +64,11 @@ def selected(
     dropped = count - len(index) + data.unlabelled * is_whole
     kept_share = len(index) / (len(index) + dropped)
 
-    chosen = index
+    benign = index[:0]
+    if options.benign is not None and matched.y is not None and matched.y.ndim == 1:
+        benign = index[matched.y[index] == matched.class_number(options.benign)]
+    evades = options.goal == "evade" and 0 < len(benign) < len(index)
+    index = chosen = np.setdiff1d(index, benign) if evades else index
     limit = options.limit
     if spares:
         if len(chosen) < 2:
@@ -71,10 +77,13 @@ def selected(
         limit = half if limit is None else min(limit, half)
     index = select(matched, index, limit=limit, seed=options.seed)
     spare = np.setdiff1d(chosen, index) if spares else index[:0]
+    if evades:  # The limit counts the samples that are attacked.
+        index = np.union1d(index, select(matched, benign, limit=options.limit, seed=options.seed))
     if split and not is_cheap:
         index = _unseen(index, split.seen(data, index), data, notes)
+        benign = benign[~split.seen(data, benign)] if len(benign) else benign
     data = dataclasses.replace(data, notes=tuple(notes))
-    return Selection(data, index, dropped, kept_share, spare)
+    return Selection(data, index, dropped, kept_share, spare, benign)
 
 
 def _unseen(index: Index, seen: np.ndarray, data: Dataset, notes: list[str]) -> Index:

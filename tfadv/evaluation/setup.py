@@ -25,8 +25,10 @@ from tfadv.evaluation.gate import with_auto
 from tfadv.evaluation.options import Options
 from tfadv.evaluation.samples import Selection, selected
 from tfadv.evaluation.spreads import read_scale
+from tfadv.evaluation.threshold import with_threshold
 from tfadv.evaluation.worker import Worker
 from tfadv.result import Flags
+from tfadv.rules import Rules
 from tfadv.storage.schema import Norm
 from tfadv.threat.threat import Threat, read_budget
 
@@ -52,7 +54,13 @@ def set_up(
     selection = selected(source, classifier, options, spares=any(map(_needs_fitting, attacks)))
     data = selection.data
     options = dataclasses.replace(options, norm=norm, eps=options.eps or _patches(attacks, data))
+    classifier = with_threshold(classifier, selection, options)
     problem = problem_for(classifier, selection, options, mask)
+    is_given = options.budgets or problem.budgets.unit == "amount"
+    if options.has_gate and not (is_given and len(problem.budgets.levels) == 1):
+        raise InputError("A gate needs exactly one budget, as --eps, --psr, --pnr or amounts.")
+    if options.weak_features and data.columns is None:
+        raise InputError(f"Weak features are a table's columns, and {data.source} is none.")
     if options.has_gate and problem.data.y is None:
         raise InputError(f"A gate needs real labels, and {data.source} is used without any.")
     if options.min_certified_accuracy is not None and (why := why_no_proof(problem, Auto(prove=0))):
@@ -98,7 +106,7 @@ def problem_for(
         bounds=options.bounds,
         mask=mask,
         scale=read_scale(options, classifier, data),
-        rules=options.rules,
+        rules=_rules(options),
         psr=next(iter(options.psr), None),
         pnr=next(iter(options.pnr), None),
         channel=options.channel,
@@ -109,6 +117,7 @@ def problem_for(
         _with_named_columns(threat, data, options),
         budgets=options.psr or options.pnr or list(map(read_budget, options.eps)),
         target=None if options.target is None else [options.target],
+        benign=options.benign if options.goal == "evade" else None,
         index=selection.index,
         any_order=True,
     )
@@ -117,6 +126,14 @@ def problem_for(
     if options.eps:
         _check_against_the_data(problem)
     return problem
+
+
+def _rules(options: Options) -> Rules | None:
+    """The allowed columns take the place of any that the rules allow."""
+    rules = options.rules if isinstance(options.rules, Rules | None) else Rules.load(options.rules)
+    if not options.allow:
+        return rules
+    return dataclasses.replace(rules or Rules(source="the options"), allow=options.allow)
 
 
 def _needs_fitting(attack: Method) -> TypeGuard[Universal]:

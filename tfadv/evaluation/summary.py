@@ -12,11 +12,13 @@ from tfadv import diagnosis, metrics, radio
 from tfadv.api.transfer import judged
 from tfadv.attacks import Method
 from tfadv.data.labels import distinct
+from tfadv.engine import allowed
 from tfadv.engine.limits import changeable
+from tfadv.engine.prepare import benign_class
 from tfadv.engine.problem import Problem
 from tfadv.engine.proofs import why_no_proof
 from tfadv.engine.universal import Fitted
-from tfadv.errors import InputError, NoGradient
+from tfadv.errors import NoGradient
 from tfadv.evaluation.options import Options
 from tfadv.evaluation.worker import Worker
 from tfadv.result import Verdicts, mean, worst_case
@@ -32,17 +34,13 @@ def settings(worker: Worker, options: Options) -> Json:
     """What was asked for, beside the attacks and the budgets."""
     problem = worker.problem
     classifier = problem.classifier
-    benign = None if options.benign is None else problem.data.class_number(options.benign)
-    if benign is not None and problem.model.multi_label:
-        raise InputError("A benign class needs a model of one label a sample.")
-    if benign is not None and not 0 <= benign < (count := problem.model.class_count):
-        raise InputError(f"Expected a class from 0 to {count - 1}, received {options.benign}.")
+    benign = None if options.benign is None else benign_class(problem, options.benign)
     sources = [target.problem.classifier.source for target in worker.targets]
     as_given: tuple[str, ...] = ("label", "drop", "freeze", "integer", "snr", "limit", "seed")
-    as_given += ("rotation", "shift", "corruptions")
+    as_given += ("rotation", "shift", "corruptions", "goal", "false_positive_rate")
     return {
         "bounds": problem.threat.bounds,
-        "target": None if problem.target is None else problem.target[0],
+        "target": None if options.target is None or problem.target is None else problem.target[0],
         "benign": benign,
         **{name: getattr(options, name) for name in as_given},
         "classes": options.only,
@@ -53,6 +51,7 @@ def settings(worker: Worker, options: Options) -> Json:
         "surrogate": classifier.surrogate and (classifier.surrogate.source or "a model"),
         "multi_label": problem.model.multi_label,
         "threshold": classifier.threshold,
+        "allow": allowed.in_words(problem.threat, problem.choices),
         "channel": problem.threat.channel and vars(problem.threat.channel),
         "rules": problem.threat.rules and problem.threat.rules.source,
     }
@@ -68,7 +67,7 @@ def summarise(
     verdicts = []
     for number, (attack, eps) in enumerate(worker.entries):
         arrays = joined(list(checkpoints.each(number, skip="x")))
-        verdicts.append(result := _verdicts(arrays))
+        verdicts.append(result := _verdicts(arrays, problem.benign is not None))
         entry = _entry(problem, attack, eps, result, settings["benign"])
         entries.append(entry | _measures(result, arrays, shared, settings["transfer"]))
     levels = problem.budgets.levels
@@ -127,9 +126,10 @@ def _channel(clean: Verdicts) -> Json | None:
     return {"draws": clean.draws.shape[1], "accuracy_without": mean(clean.correct, clean.weight)}
 
 
-def _verdicts(arrays: Arrays) -> Verdicts:
+def _verdicts(arrays: Arrays, evades: bool) -> Verdicts:
     fields: Json = {field.name: arrays.get(field.name) for field in dataclasses.fields(Verdicts)}
     fields["seconds"] = float(arrays["seconds"].sum())
+    fields["evades"] = evades
     return Verdicts(**fields)
 
 
@@ -174,7 +174,7 @@ def _entry(
         "settings": attack.settings,
         "examples": None,
     }
-    if benign is not None:
+    if benign is not None and not result.evades:
         entry["taken_for_benign"] = metrics.evasion(result, benign)
     if result.found_by is not None:
         entry["found_by"] = collections.Counter(result.found_by[result.broken].tolist())
@@ -215,7 +215,7 @@ def _worst_case(problem: Problem, entries: list[Json], verdicts: list[Verdicts])
 
 def _curve(problem: Problem, result: Verdicts, shared: Arrays) -> Json | None:
     """Accuracy against every budget, from each sample's nearest example."""
-    if result.smallest is None or result.target is not None:
+    if result.smallest is None or (result.target is not None and not result.evades):
         return None
     nearest = result.smallest
     if problem.budgets.in_decibels:  # Each frame has its own budget for a number of dB.
@@ -252,6 +252,8 @@ def _column_budgets(problem: Problem) -> list[Json] | None:
     threat = problem.threat
     encoding = problem.encoding
     columns = problem.data.columns
+    if problem.budgets.unit == "amount":
+        return None
     if columns is None or threat.norm == "l0" or np.ndim(np.asarray(threat.scale)) > 1:
         return None
     table = problem.data.table_sample()

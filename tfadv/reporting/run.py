@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
-from tfadv.reporting import examples, run_tables
+from tfadv.reporting import examples, run_tables, weak_features
 from tfadv.reporting.page import Page
-from tfadv.reporting.run_tables import NORMS, by_attack, level
+from tfadv.reporting.run_tables import NORMS, by_attack, level, measure
 from tfadv.reporting.style import drawn, percent
 from tfadv.result import UNITS
 from tfadv.storage.schema import Json, Run, Scores, read_run
@@ -34,6 +34,7 @@ def page(stored: Json, source: Path, out: Path) -> Page:
             "Accuracy against budget": [out / "accuracy.png"],
             "Attacks": [tables.get(name) for name in ("attacks", "transfer", "radio", "columns")],
             "Distortions": [tables.get("distortions")],
+            "Weak features": weak_features.blocks(run, out / "weak-features.png"),
             "By class": [tables["by-class"]],
             "By SNR": [out / "accuracy-by-snr.png", tables["by-snr"]] if by_snr else [],
             "Warnings": run["warnings"],
@@ -89,7 +90,7 @@ def accuracy(
         else:
             axes.xaxis.set_major_formatter("{x:.3g}")
         axes.minorticks_off()
-        axes.set(xlabel=axis_label(run), ylabel=_measure(run), ylim=(-0.02, 1.02), title=title)
+        axes.set(xlabel=axis_label(run), ylabel=measure(run), ylim=(-0.02, 1.02), title=title)
         percent(axes.yaxis)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
@@ -110,10 +111,6 @@ def _proved(axes: Axes, name: str, entries: Sequence[Scores], colour: ColorType)
     axes.fill_between(corners, after, unbroken, step="post", color=colour, alpha=0.15, linewidth=0)
 
 
-def _measure(run: Run) -> str:
-    return "accuracy" if run["labelled"] else "agreement with the clean prediction"
-
-
 def _by_snr(run: Run, path: Path) -> None:
     curves = by_attack(run)
     size = (max(1.5 + 3.2 * len(curves), 7), 3.2)
@@ -126,6 +123,6 @@ def _by_snr(run: Run, path: Path) -> None:
                 robust = [group["robust_accuracy"] for group in entry["by_snr"].values()]
                 axes.plot(snr, robust, marker=".", label=f"budget {entry['eps']:.3g}")
             axes.set(title=entries[0]["attack"], xlabel="SNR (dB)", ylim=(-0.02, 1.02))
-        panels[0].set_ylabel(_measure(run))
+        panels[0].set_ylabel(measure(run))
         percent(panels[0].yaxis)
         panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -6,7 +6,7 @@ from typing import Literal
 from tfadv.data.labels import distinct
 from tfadv.reporting.tables import Table, share
 from tfadv.result import UNITS
-from tfadv.storage.schema import Entry, Gate, Group, Json, Run, Scores
+from tfadv.storage.schema import Entry, Group, Json, Run, Scores
 
 NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 _BUDGET = {
@@ -15,6 +15,7 @@ _BUDGET = {
     "scale": "eps (sd)",
     "model": "eps (scaled)",
     "given": "eps (scales)",
+    "amount": "× amounts",
     "psr": "PSR dB",
     "pnr": "PNR dB",
 }
@@ -53,6 +54,8 @@ def budget(run: Run, eps: float) -> str:
     unit = run["unit"]
     if unit in ("psr", "pnr"):
         return f"a {unit.upper()} of {eps:.4g} dB"
+    if unit == "amount":
+        return "the allowed amounts" if eps == 1 else f"{level(run, eps)} times the allowed amounts"
     if norm == "l0":
         return f"{eps:g} changed value" + "s" * (eps != 1)
     size = f"an {NORMS[norm]} budget of {level(run, eps)}"
@@ -76,7 +79,9 @@ def verdict(run: Run) -> str:
         attack += f", aimed at {class_name(run, run['settings']['target'])}"
     if through := channel(run):
         attack += f", through a channel with {through}"
-    if run["labelled"]:
+    if evades(run):
+        text = f"The model detects {clean:.1%} of {run['rows']:,} malicious samples, and {left}"
+    elif run["labelled"]:
         text = f"The model is right on {clean:.1%} of {run['rows']:,} samples, and on {left}"
     else:
         text = f"The model keeps its prediction on {left} of {run['rows']:,} samples"
@@ -86,7 +91,20 @@ def verdict(run: Run) -> str:
     return f"{text} under {attack}{end}"
 
 
-def gate(outcome: Gate, has_warnings: bool) -> str:
+def evades(run: Run) -> bool:
+    return run["settings"].get("goal") == "evade"
+
+
+def measure(run: Run) -> str:
+    """What the run's rates are."""
+    if evades(run):
+        return "detection rate"
+    return "accuracy" if run["labelled"] else "agreement with the clean prediction"
+
+
+def gate(run: Run) -> str:
+    outcome = run["gate"]
+    has_warnings = bool(run["warnings"])
     both = (
         ("robust", outcome["robust_accuracy"], outcome["min_robust_accuracy"]),
         (
@@ -99,7 +117,7 @@ def gate(outcome: Gate, has_warnings: bool) -> str:
 
     def said(verb: str, which: list[tuple[str, float, float]]) -> str:
         return " and ".join(
-            f"{kind} accuracy {_percent(found)} {verb} the required {_percent(least)}"
+            f"{kind} {measure(run)} {_percent(found)} {verb} the required {_percent(least)}"
             for kind, found, least in which
         )
 
@@ -131,7 +149,7 @@ def tables(run: Run) -> list[Table]:
     made = attacks(run), transfer(run), groups(run, "class"), groups(run, "snr")
     return [
         table
-        for table in (*made, radio(run), distortions(run), columns(run))
+        for table in (*made, radio(run), distortions(run), weak_features(run), columns(run))
         if table and table.rows
     ]
 
@@ -155,12 +173,12 @@ def attacks(run: Run) -> Table:
             row.append(f"{share(missed['clean'])} → {share(missed['attacked'])}")
         return row
 
-    measure = "robust accuracy" if run["labelled"] else "prediction unchanged"
+    name = "robust accuracy" if run["labelled"] else "prediction unchanged"
     headings = [
         "attack",
         "norm",
         _unit(run),
-        measure,
+        measure(run) if evades(run) else name,
         *["proved"] * has_proofs,
         "success",
         "seconds",
@@ -168,14 +186,15 @@ def attacks(run: Run) -> Table:
     headings += ["seen as benign"] * ("taken_for_benign" in run["attacks"][0])
     caption = "Each attack at each budget, with 95% intervals"
     if run["labelled"]:
-        caption += (
-            f". Clean accuracy: {share(run['clean_accuracy'], run['clean_accuracy_interval'])}"
-        )
-    if draws := run.get("channel"):
-        caption += (
-            f", through the channel with no attack, and {share(draws['accuracy_without'])} without"
-            f" it. Each sample counts by its share of {draws['draws']} fresh draws"
-        ) * run["labelled"]
+        caption += f". Clean {measure(run)}: {share(run['clean_accuracy'], run['clean_accuracy_interval'])}"
+    if alarms := run.get("false_positives"):
+        rate = share(alarms["rate"], alarms["interval"])
+        caption += f". False positives: {rate} of {alarms['rows']:,} benign samples"
+    if (draws := run.get("channel")) and run["labelled"]:
+        without = share(draws["accuracy_without"])
+        caption += f", through the channel with no attack; {without} without the channel"
+    if draws:
+        caption += f". Each sample counts by its share of {draws['draws']} fresh draws"
     return Table("attacks", caption, headings, list(map(cells, run["attacks"])))
 
 
@@ -243,6 +262,26 @@ def distortions(run: Run) -> Table:
     ]
     caption = "Accuracy on distorted images, with no perturbation"
     return Table("distortions", caption, ["distortion", "accuracy"], rows)
+
+
+def weak_features(run: Run) -> Table | None:
+    if not (weak := run.get("weak_features")):
+        return None
+    allowed = run["settings"].get("allow") or {}
+    rows = [
+        [
+            " + ".join(each["columns"]),
+            allowed.get(each["columns"][0], "the budget") if len(each["columns"]) == 1 else "",
+            share(each["robust_accuracy"], each["robust_accuracy_interval"]),
+        ]
+        for each in (*weak["together"][::-1], *weak["alone"])
+    ]
+    caption = (
+        f"Weak features: the {measure(run)} when only these columns change, at "
+        f"{budget(run, weak['eps'])}. With no attack it is {share(weak['clean_accuracy'])}, on "
+        f"these {weak['rows']:,} samples"
+    )
+    return Table("weak-features", caption, ["columns", "change", measure(run)], rows)
 
 
 def channel(run: Run) -> str | None:

@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from tfadv.data.labels import positions
 from tfadv.errors import InputError
 from tfadv.result import Flags
+from tfadv.rules.allowance import Allowance
+from tfadv.rules.amounts import Amount
 from tfadv.rules.linear import linear_relations
 from tfadv.rules.relations import Relation, parse
 from tfadv.utils.arrays import ArrayOrTensor, module_of
@@ -33,13 +35,16 @@ class Rulebook:
         one_hot: Sequence[Sequence[str]],
         ranges: Sequence[Range],
         relations: Sequence[str],
+        allow: Sequence[tuple[str, Amount | None]],
         absent: float | None,
         source: str,
     ):
         self.names = names
         self.absent = absent
         self.source = source
-        self.key = repr((names, frozen, integer, increase_only, one_hot, ranges, relations, absent))
+        self.key = repr(
+            (names, frozen, integer, increase_only, one_hot, ranges, relations, allow, absent)
+        )
 
         def numbers(key: str, named: Sequence[str]) -> list[int]:
             return positions(named, names, f"{key} of {source}", "columns").tolist()
@@ -63,6 +68,10 @@ class Rulebook:
         self.relations = self._in_order([r for r in parsed if not self._as_range(r)])
         self._check_chains()
         self.linear = linear_relations(self.relations, len(names))
+        self.allowance = Allowance(names, allow, source) if allow else None
+        self.falling = np.zeros(len(names), bool)
+        if self.allowance is not None:
+            self._allow_only(self.allowance)
 
     def checks(self, rows: ArrayOrTensor) -> Iterator[tuple[str, list[int], ArrayOrTensor]]:
         """Each rule on a row's values: its text, its columns, and the rows that keep to it."""
@@ -102,7 +111,8 @@ class Rulebook:
             for i in columns:
                 free[i] = free[i] & holds
         movable = xp.stack(free, axis=1)
-        return movable, xp.where(self.rising & (rows > self.low), rows, self.low), self.high
+        low = xp.where(self.rising & (rows > self.low), rows, self.low)
+        return movable, low, xp.where(self.falling & (rows < self.high), rows, self.high)
 
     def keeps(self, values: ArrayOrTensor, start: ArrayOrTensor) -> ArrayOrTensor:
         """Whether each changed row keeps to every rule that its `start` keeps to."""
@@ -131,6 +141,28 @@ class Rulebook:
     def _refuse(self, *rules: str) -> NoReturn:
         said = " and ".join(dict.fromkeys(rules))
         raise InputError(f"These rules in {self.source} contradict each other: {said}.")
+
+    def _allow_only(self, allowance: Allowance) -> None:
+        free = allowance.columns.copy()
+        for group in self.groups:
+            free[group] = free[group].any()
+        for i, amount in allowance.amounts.items():
+            name = self.names[i]
+            allowed = f"{name!r} may change" + (f" by {amount}" if amount else "")
+            if self.frozen[i]:
+                self._refuse(allowed, "it is frozen")
+            if self.low[i] == self.high[i]:
+                self._refuse(allowed, repr(self._why[i, True]))
+            if amount and amount.way < 0 and self.rising[i]:
+                self._refuse(allowed, "it is increase-only")
+            if amount and amount.size < 1 and not amount.is_share and self.integer[i]:
+                self._refuse(allowed, "it is an integer")
+            for relation in self.relations:
+                if relation.equal and i in relation.columns and free[relation.columns].sum() == 1:
+                    self._refuse(allowed, f"no other column of {relation.text!r} may")
+        self.frozen |= ~free
+        self.rising |= allowance.way > 0
+        self.falling |= allowance.way < 0
 
     def _narrow(self, i: int, low: float, high: float, text: str) -> None:
         if low > self.low[i]:

@@ -67,12 +67,13 @@ class Relation:
         return (gap <= 1e-6 * abs(left)) & (gap < np.inf)
 
 
-def parse(text: str, names: Sequence[str], source: str) -> list[Relation]:
-    """The comparisons of one chain."""
-    where = f"the relation {text!r} of {source}"
+def names_in(text: str, names: Sequence[str]) -> list[str]:
+    """The columns that a relation speaks of, whether or not they are among `names`."""
+    return _with_numbered_names(text[:_LONGEST], names)[1]
+
+
+def _with_numbered_names(text: str, names: Sequence[str]) -> tuple[str, list[str]]:
     quoted = list[str]()
-    if len(text) > _LONGEST:
-        raise InputError(f"A relation in {source} is longer than {_LONGEST:,} characters.")
 
     def hide(match: re.Match[str]) -> str:
         quoted.append(match[0].strip("`"))
@@ -82,7 +83,15 @@ def parse(text: str, names: Sequence[str], source: str) -> list[Relation]:
     wordy = sorted((n for n in names if re.search(r"[^\d.]", n)), key=len, reverse=True)
     known = "|".join(map(re.escape, wordy)) or "(?!)"
     pattern = rf"`[^`]*`|(?<![\w.])(?:(?:{known})(?![\w.]| +\w)|[^\W\d](?:[\w.]| +(?=\w))*)"
-    formula = re.sub(pattern, hide, text.translate(_SIGNS), flags=re.IGNORECASE)
+    return re.sub(pattern, hide, text.translate(_SIGNS), flags=re.IGNORECASE), quoted
+
+
+def parse(text: str, names: Sequence[str], source: str) -> list[Relation]:
+    """The comparisons of one chain."""
+    where = f"the relation {text!r} of {source}"
+    if len(text) > _LONGEST:
+        raise InputError(f"A relation in {source} is longer than {_LONGEST:,} characters.")
+    formula, quoted = _with_numbered_names(text, names)
     columns = positions(quoted, names, where, "columns").tolist()
 
     def side(node: ast.expr) -> Side:

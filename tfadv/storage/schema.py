@@ -113,6 +113,30 @@ class Distortion(TypedDict):
     accuracy_interval: Interval
 
 
+class FalsePositives(TypedDict):
+    """The share of the benign samples on which a detector raises an alarm."""
+
+    rows: int
+    rate: float
+    interval: Interval
+
+
+class Weakness(TypedDict):
+    """The accuracy when only these columns change."""
+
+    columns: list[str]
+    robust_accuracy: float
+    robust_accuracy_interval: Interval
+
+
+class WeakFeatures(TypedDict):
+    rows: int
+    eps: float
+    clean_accuracy: float
+    alone: list[Weakness]
+    together: list[Weakness]
+
+
 class Gate(TypedDict):
     min_robust_accuracy: float | None
     robust_accuracy: float
@@ -163,6 +187,8 @@ class Run(TypedDict):
     channel: NotRequired[Draws | None]
     band: NotRequired[list[float] | None]
     distortions: NotRequired[list[Distortion]]
+    false_positives: NotRequired[FalsePositives | None]
+    weak_features: NotRequired[WeakFeatures | None]
     notes: list[str]
     warnings: list[str]
     fallbacks: NotRequired[list[str]]

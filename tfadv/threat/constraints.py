@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from tfadv.encoding import Encoding
 from tfadv.errors import InputError
 from tfadv.result import Flags, Index
+from tfadv.rules.allowance import Allowance
 from tfadv.threat.feasible import feasible
 from tfadv.threat.region import SUM_ERROR, Region, RegionArrays
 from tfadv.threat.threat import Threat
 from tfadv.utils.arrays import ArrayOrTensor, Features, Floats, is_tensor, module_of
 
 _ORDERS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
+_SLACK = 1e-6  # Well above float32's rounding.
 _LARGEST_EXACT_NORM = 2000  # Up to its square, float32 tells the roots of integers apart.
 
 
@@ -38,7 +40,7 @@ class Constraints:
         self.integer = self._for_values("integer mask", threat.integer, False) != 0
         self.integer |= encoding.integer_range() is not None
         movable = self._for_values("mask", threat.mask, True) != 0
-        movable = movable & (scale > 0) & encoding.movable(x)
+        movable = movable & ((scale > 0) | threat.has_amount) & encoding.movable(x)
 
         self.bounded = bool(encoding.integer_range() or threat.bounds or self.book)
         low, high = self._bounds(threat)
@@ -51,13 +53,19 @@ class Constraints:
             self.integer = self.integer | self.book.integer
             low = xp.maximum(low, floor)
             high = xp.minimum(high, ceiling)
+        allowance = self.book.allowance if self.book else None
+        self._has_amounts = allowance is not None and bool(allowance.has_amount.any())
+        if allowance is not None and self._has_amounts:
+            floor, ceiling = self._within_amounts(allowance, budget)
+            low = xp.maximum(low, floor)
+            high = xp.minimum(high, ceiling)
 
         is_fixed = np.asarray(False if is_tensor(movable) else ~movable)
         is_scaled = threat.scale is not None or encoding.is_scaled
         self._sums_are_exact = not is_scaled and bool(np.all(self.integer | is_fixed))
         origin = xp.asarray(self.features, np.float32)
         self.arrays = RegionArrays(origin, self.in_float32(budget, x.shape[0]))
-        if threat.scale is not None:
+        if threat.scale is not None or self._has_amounts:
             self.arrays = self.arrays._replace(scale=self._full(self.scale, np.float32))
         if self.bounded or is_tensor(movable) or not movable.all():
             self.low = xp.minimum(low, self.values)
@@ -112,6 +120,12 @@ class Constraints:
         if not self.book:
             return np.ones(len(which), bool)
         near = distance <= np.nextafter(self.arrays.eps[which], np.float32(np.inf))
+        if self._has_amounts:  # A column that is worked out may have passed its own.
+            values = self.encoding.values(examples)
+            slack = _SLACK * (self.high[which] - self.low[which])
+            near &= np.all(
+                (self.low[which] - slack <= values) & (values <= self.high[which] + slack), 1
+            )
         return near & self.book.valid(examples, self.x[which])
 
     def can_change(self) -> Flags:
@@ -131,6 +145,24 @@ class Constraints:
         needs_room = (exact > _LARGEST_EXACT_NORM) | (not self._sums_are_exact)
         eps = (exact * (1 - needs_room * SUM_ERROR.get(self.norm, 0))).astype(np.float32)
         return np.where(eps > exact, np.nextafter(eps, np.float32(0)), eps)
+
+    def _within_amounts(
+        self, allowance: Allowance, budget: ArrayLike
+    ) -> tuple[ArrayOrTensor, ArrayOrTensor]:
+        """A budget is a multiple of each amount. Returns the ends, which also set the scale.
+
+        The model's scaling may bend, so the two ends may differ in scaled units. The farther one
+        lies just inside the budget, and the bounds hold the other.
+        """
+        xp = module_of(self.x)
+        multiple = np.nan_to_num(np.reshape(budget, (-1, 1)), posinf=1.0)
+        reach = multiple * allowance.reach(self.values)
+        ends = self.values - reach, self.values + reach
+        room = xp.maximum(*(abs(self.encoding.scale(end) - self.features) for end in ends))
+        unit = (1 + _SLACK) * room / np.where(multiple > 0, multiple, 1)
+        self.scale = xp.where(unit > 0, unit, self.scale)
+        floor = xp.where(allowance.has_amount, ends[0], -np.inf)
+        return floor, xp.where(allowance.has_amount, ends[1], np.inf)
 
     def _for_values(self, name: str, array: ArrayLike | None, default: float) -> np.ndarray:
         """One of the threat's arrays, checked against the samples and shaped for their values."""
@@ -161,7 +193,9 @@ class Constraints:
         return xp.asarray(xp.where(movable, room, 0), np.float32)
 
     def _full(self, array: np.ndarray, dtype: DTypeLike) -> ArrayOrTensor:
-        return module_of(self.x).broadcast_to(np.asarray(array, dtype), self.values.shape)
+        return module_of(self.x).broadcast_to(
+            module_of(array).asarray(array, dtype), self.values.shape
+        )
 
     def _at(self, array: np.ndarray, which: Index | slice) -> np.ndarray:
         per_sample = array.ndim == len(self.values.shape) and len(array) > 1

@@ -101,6 +101,7 @@ class OtherLabelSet(Goal):
 
 
 def goal_for(target: np.ndarray | None, multi_label: bool) -> Goal:
+    """To evade a detector is to reach its benign class."""
     if multi_label:
         return OtherLabelSet()
     return AnyWrongClass() if target is None else TargetClass()

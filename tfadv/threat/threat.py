@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tfadv import radio
 from tfadv.errors import InputError, check_number
-from tfadv.result import Which
+from tfadv.result import Flags, Which
 from tfadv.rules import Rulebook, Rules
 from tfadv.storage.schema import Norm
 from tfadv.threat.channel import Channel
@@ -131,6 +131,12 @@ class Threat:
     @property
     def book(self) -> Rulebook | None:
         return None if self.rules is None else self.rules.book
+
+    @property
+    def has_amount(self) -> Flags:
+        """The columns whose budget is a multiple of an amount in the rules."""
+        allowance = self.book and self.book.allowance
+        return allowance.has_amount if allowance else np.array(False)
 
     def select(self, which: Which, shape: tuple[int, ...]) -> "Threat":
         """The limits, without the budget, on some samples of an array of `shape`."""

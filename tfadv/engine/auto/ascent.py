@@ -130,7 +130,7 @@ class Ascent:
     ) -> None:
         """Climb the `wanted` margins of the samples `left`, once for each softness."""
         if self.trials.prover is not None:
-            wanted = wanted & self._open_rivals[left]
+            wanted = wanted & self._open_rivals[left, : wanted.shape[1]]
         samples, rivals = np.nonzero(wanted & self.unbroken[left, None])
         if not len(samples):
             return

@@ -13,8 +13,10 @@ from tfadv.engine.problem import Problem
 from tfadv.graph import tuning
 from tfadv.graph.program import Unsupported
 from tfadv.proof.network import Network
+from tfadv.threat.choices import MOST_COMBINATIONS, combination_count
 
 _SMALL = 2**17  # Weights. For a larger network, bounds cost more than the attacks that they save.
+_FEW_COMBINATIONS = 256
 _KNOWN: weakref.WeakKeyDictionary[TracedModel, "Provable | str"] = weakref.WeakKeyDictionary()
 _BUILDING = threading.Lock()
 
@@ -31,8 +33,26 @@ def why_no_proof(problem: Problem, attack: Method) -> str | None:
     """A sentence, where an attack would prove samples but cannot."""
     if not (isinstance(attack, Auto) and attack.proofs and problem.budgets.are_finite):
         return None
-    found = provable(problem, attack.prove is not None)
+    own = provable(problem, attack.prove is not None)
+    found = _with_categories(problem, attack, own) if problem.choices else own
     return f"Nothing is proved of this model: {found}." if isinstance(found, str) else None
+
+
+def _with_categories(problem: Problem, auto: Auto, found: Provable | str) -> Provable | str | None:
+    """Each combination is bounded in turn. Where no number changes, trying them is enough."""
+    book = problem.threat.book
+    assert book is not None and book.allowance is not None
+    count = combination_count(problem.choices)
+    numbers = book.allowance.columns & ~problem.is_chosen
+    if count > MOST_COMBINATIONS:
+        return f"its categories have {count:,} combinations"
+    if not numbers.any():
+        return None
+    if any(problem.is_chosen[r.columns].any() and numbers[r.columns].any() for r in book.relations):
+        return "a relation ties a category to a number"
+    if count > _FEW_COMBINATIONS and auto.prove is None and not isinstance(found, str):
+        return f"its categories have {count:,} combinations; see --prove"
+    return found
 
 
 def provable(problem: Problem, at_any_size: bool) -> Provable | str:
@@ -44,7 +64,7 @@ def provable(problem: Problem, at_any_size: bool) -> Provable | str:
         return "it runs outside TensorFlow"
     if problem.threat.norm not in ("linf", "l2"):
         return "proofs are for L∞ and L2"
-    if problem.target is not None:
+    if problem.target is not None and problem.benign is None:
         return "proofs are for attacks with no target"
     if problem.threat.random_channel:
         return "the channel is random"

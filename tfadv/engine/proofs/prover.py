@@ -223,6 +223,11 @@ class Prover:
         """For each margin of these samples: its sample, its column, and its slopes on logits."""
         label = self.judge.shard.label[index]
         count = self.judge.problem.model.class_count
+        if self.judge.problem.benign is not None:  # It is enough that one alarm class stays ahead.
+            assert self.judge.shard.clean_prediction is not None
+            rows = np.arange(len(index))
+            slopes = np.eye(count)[label] - np.eye(count)[self.judge.shard.clean_prediction[index]]
+            return rows, np.zeros_like(rows), sparse.csr_array(slopes)
         samples, columns = np.nonzero(
             np.ones_like(label) if label.ndim > 1 else label[:, None] != np.arange(count)
         )

@@ -34,7 +34,7 @@ _BATCH = 16
 _MOMENTUM = 0.9
 _FIRST_STRIDE = 0.25
 _LAST_STRIDE = 0.01
-_TRIED = 0.1  # The share of the steps that each start gets. The best then goes on.
+_TRIED = 0.25  # The share of the steps that each kind of pattern gets. The best then goes on.
 _COMPARED = 256  # The samples on which two points are compared.
 
 
@@ -78,14 +78,13 @@ class _Samples:
         self.shard = shard[index]
         self.shared = shared
         self.pool = pool
-        self.constraints = Constraints(self.shard.x, self.shard.threat, np.inf, problem.encoding)
         self.draws = min(problem.draws, 2)
         self.size = max(problem.model.batch_sizes.for_samples(_BATCH) // self.draws, 1)
         self.search = runner.tuned_for(self.size * self.draws)
-        features = np.asarray(self.constraints.features[:_COMPARED], np.float32)
+        features = np.asarray(problem.encoding.encode(self.shard.x[:_COMPARED]), np.float32)
         logits = tf.constant(problem.model.numpy_logits(features, runner.batch_size))
         gaps = problem.goal.margin(logits, np.int32(self.shard.label[:_COMPARED]))
-        self.temperature = float(np.median(np.abs(gaps))) or 1.0  # Whatever the logits' scale.
+        self.temperature = float(np.median(np.abs(gaps))) / 4 or 1.0  # Whatever the logits' scale.
         self._traces: dict[str, Traced] = {}
 
     def __len__(self) -> int:
@@ -93,8 +92,9 @@ class _Samples:
 
     def begin(self, level: int) -> None:
         """Go on at one of the budgets."""
-        eps = self.constraints.in_float32(self.shard.budgets[:, level], len(self))
-        self.arrays = self.constraints.arrays._replace(eps=eps)
+        shard = self.shard
+        encoding = self.runner.problem.encoding
+        self.arrays = Constraints(shard.x, shard.threat, shard.budgets[:, level], encoding).arrays
         self.rng = np.random.default_rng(self.runner.seed)
 
     def gradient(self, point: Features, step: int) -> Features:
@@ -151,7 +151,7 @@ class _Samples:
             else:
                 features = repeated(features, self.draws)
             label = repeated(batch.label, self.draws)
-            loss = problem.goal.loss(self.search.logits(features) / self.temperature, label)
+            loss = problem.goal.loss(self.search.logits(features), label) / self.temperature
             objective = loss if output == "own" else tf.sigmoid(loss)
         if output == "success":
             return tf.where(tf.math.is_nan(objective), 0.0, objective)
@@ -167,31 +167,33 @@ def _ascent(samples: _Samples, steps: int) -> Features:
     ball = shared.ball
     has_gradient = False
 
-    def move(point: tf.Tensor, velocity: tf.Tensor, gradient: tf.Tensor, step: tf.Tensor) -> object:
+    def move(
+        point: tf.Tensor, velocity: tf.Tensor, gradient: tf.Tensor, stride: tf.Tensor
+    ) -> object:
         velocity = _MOMENTUM * velocity + ball.unit(gradient)
-        stride = cosine(_FIRST_STRIDE, _LAST_STRIDE, step, tf.constant(float(steps)))
         return ball.project(point + stride * ball.steepest(velocity)), velocity
 
-    specs = *[tf.TensorSpec((1, *ball.shape))] * 3, tf.TensorSpec((), tf.int32)
+    specs = *[tf.TensorSpec((1, *ball.shape))] * 3, tf.TensorSpec(())
     moved = tf.function(move, autograph=False).get_concrete_function(*specs)
 
-    def climbed(point: Features, period: int | None, numbers: range) -> Features:
+    def climbed(point: Features, period: int | None, numbers: range, first: float) -> Features:
         nonlocal has_gradient
         velocity = np.zeros_like(point)
-        for step in numbers:
+        strides = cosine(first, _LAST_STRIDE, tf.range(len(numbers)), len(numbers)).numpy()
+        for step, stride in zip(numbers, strides, strict=True):
             gradient = _periodic(samples.gradient(point, step + 1), period)
             has_gradient |= bool(gradient.any())
-            point, velocity = map(np.asarray, moved(point, velocity, gradient, np.int32(step)))
+            point, velocity = map(np.asarray, moved(point, velocity, gradient, stride))
         return point
 
-    tried = int(_TRIED * steps)
-    starts = {}
+    tried = math.ceil(_TRIED * steps)
+    found = {}
     for period in shared.periods:
         noise = _periodic(samples.rng.standard_normal((1, *ball.shape), np.float32), period)
         start = ball.project(0.5 * ball.edge(tf.constant(noise))).numpy()
-        starts[period] = climbed(start, period, range(tried))
-    best = max(starts, key=lambda period: samples.success(starts[period]))
-    point = climbed(starts[best], best, range(len(starts) * tried, steps))
+        found[period] = climbed(start, period, range(tried), _FIRST_STRIDE)
+    best = max(found, key=lambda period: samples.success(found[period]))
+    point = climbed(found[best], best, range(len(found) * tried, steps), _FIRST_STRIDE / 2)
     if not has_gradient:
         raise NoGradient(MASKED)
     return point

@@ -63,7 +63,7 @@ class Additive(Shared):
     @property
     def periods(self) -> tuple[int | None, ...]:
         """To a convolution, each period of a pattern is one more sample to fit it to."""
-        usual = {"radio": (32, 128), "image": (8, 32)}.get(self.problem.data.kind or "", ())
+        usual = {"radio": (32,), "image": (8,)}.get(self.problem.data.kind or "", ())
         return None, *(period for period in usual if 2 * period <= max(self.ball.shape))
 
     def applied(self, point: tf.Tensor, region: Region, keys: tf.Tensor) -> tf.Tensor:
@@ -139,6 +139,8 @@ class Patch(Shared):
 
 
 def shape_for(problem: Problem, attack: Universal) -> Shared:
+    if problem.choices:
+        raise InputError("A universal perturbation changes numbers; allow no column of categories.")
     if attack.patch is None:
         return Additive(problem)
     black_and_white(problem.threat, problem.data, "A patch")
