@@ -49,7 +49,8 @@ class Options:
         shift: The same for a shift of up to so many pixels, together with any rotation.
         corruptions: Also report the accuracy under noise, blur, low contrast and JPEG.
         bounds: The lowest and the highest value that the data can have.
-        rules: A TOML file of a table's rules, or nsl-kdd, cicflowmeter, moore, iscx-tor or iscx-vpn.
+        rules: A TOML file of a table's rules, or nsl-kdd, cicflowmeter, moore, iscx-tor or
+            iscx-vpn.
         allow: A column that may change, and then no other does: COLUMN, COLUMN=100 in its own
             units, or COLUMN=10% of its value; +100 is one way only. A nominal column or a one-hot
             group may take any category. A budget is then a multiple of the amounts, by default 1.

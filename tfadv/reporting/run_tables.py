@@ -186,7 +186,8 @@ def attacks(run: Run) -> Table:
     headings += ["seen as benign"] * ("taken_for_benign" in run["attacks"][0])
     caption = "Each attack at each budget, with 95% intervals"
     if run["labelled"]:
-        caption += f". Clean {measure(run)}: {share(run['clean_accuracy'], run['clean_accuracy_interval'])}"
+        clean = share(run["clean_accuracy"], run["clean_accuracy_interval"])
+        caption += f". Clean {measure(run)}: {clean}"
     if alarms := run.get("false_positives"):
         rate = share(alarms["rate"], alarms["interval"])
         caption += f". False positives: {rate} of {alarms['rows']:,} benign samples"
