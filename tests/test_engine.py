@@ -135,7 +135,7 @@ def test_running_out_of_memory_halves_the_batch(monkeypatch):
     [
         ("tfadv.data.tables.layout._is_header", "evaluate m.keras t.csv"),
         ("tfadv.encoding.table.TableEncoding.layout", "evaluate m.keras t.csv"),
-        ("tfadv.reporting.run_tables.verdict", "evaluate m.keras t.csv --attack noise"),
+        ("tfadv.reporting.words.verdict", "evaluate m.keras t.csv --attack noise"),
         ("tfadv.engine.kernel.Kernel.advance", "export m.keras saved --attack fgsm --eps 1"),
     ],
 )

@@ -11,7 +11,7 @@ from tfadv import Classifier, InputError
 from tfadv.data import Column, Dataset
 from tfadv.evaluation.gate import outcome
 from tfadv.evaluation.samples import Selection
-from tfadv.reporting import run_tables
+from tfadv.reporting import words
 
 pytestmark = pytest.mark.usefixtures("graph_mode")
 
@@ -22,7 +22,7 @@ MODEL = Classifier(lambda x: x, classes=["Benign", "DoS", "Port Scan"])
 
 def gate(data, least, model=MODEL, **options):
     run = tfadv.evaluate(model, data, eps=0.3, min_robust_accuracy=least, **options)
-    return run["gate"], run_tables.gate(run["gate"], bool(run["warnings"]))
+    return run["gate"], words.gate(run.results)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_g2_too_few_samples_cannot_tell():
 def test_untested_samples_count_as_broken():
     (tested,) = tfadv.evaluate(MODEL, (X, Y), attacks="noise", eps=0).verdicts
     untested = dataclasses.replace(tested, masked=Y == 0)
-    selection = Selection(Dataset(x=X), np.arange(120), dropped=0, kept_share=1)
+    selection = Selection(Dataset(x=X), np.arange(120), 0, 1, spare=[], benign=[])
     found = outcome(0.9, [tfadv.Noise(), tfadv.Auto()], [tested, untested], selection, False)
     assert (found["robust_accuracy"], found["untested"], found["passed"]) == (2 / 3, 40, False)
 

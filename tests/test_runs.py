@@ -251,15 +251,25 @@ def test_the_pages_open_offline_and_names_stay_text(three_kinds):
             assert [url for url in requests if not url.startswith("data:")] == [address]
             assert f"{results['rows']} samples" in page.inner_text("h1")
             headings = page.locator("h2").all_inner_texts()
-            assert headings[:3] == ["Accuracy against budget", "Attacks", "By class"]
+            assert headings[:3] == [
+                "Accuracy against budget",
+                "What was tried",
+                "Where the model is weakest",
+            ]
             assert {"Examples", "How to repeat this run"} < set(headings)
-            assert ("By SNR" in headings) == (kind == "radio")
-            assert f"{results['attacks'][0]['robust_accuracy']:.1%}" in page.inner_text("#attacks")
+            assert page.locator("#table-by-snr").count() == (kind == "radio")
+            assert f"{results['attacks'][0]['robust_accuracy']:.1%}" in page.inner_text(
+                "#table-attacks"
+            )
             names = page.locator("#table-by-class td:first-child").all_inner_texts()
-            assert names == list(results["attacks"][0]["by_class"]) and set(names) <= set(HOSTILE)
+            assert set(names) == set(results["attacks"][0]["by_class"]) <= set(HOSTILE)
             widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
             assert len(widths) == {"radio": 3, "image": 2, "flow": 1}[kind] and min(widths) > 500
             assert not page.locator("script, b").count()
+            page.set_viewport_size({"width": 390, "height": 844})
+            assert page.evaluate("document.documentElement.scrollWidth") <= 390
+            counts = page.locator("#counts").bounding_box()
+            assert counts["y"] + counts["height"] < 844
         browser.close()
 
 
@@ -271,7 +281,7 @@ def test_the_schema_holds_every_key_of_the_results(three_kinds):
 
 def test_names_stay_text_in_csv_and_latex(undisturbed):
     with (undisturbed / "tables/by-class.csv").open(encoding="utf-8") as file:
-        assert [row[0] for row in csv.reader(file)][1:3] == [HOSTILE[0], "'=1+1"]
+        assert {row[0] for row in csv.reader(file)} > {HOSTILE[0], "'=1+1"}
     assert r"\$a\_b\$ \& \{\{ 7 {*} 7 \}\} &" in (undisturbed / "tables/by-class.tex").read_text()
 
 

@@ -26,6 +26,18 @@ def interval(hits: np.ndarray, weights: np.ndarray | None = None) -> tuple[float
     return max(low, 0.0), min(high, 1.0)
 
 
+def paired_interval(changes: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, float]:
+    """The 95% interval for the mean of each sample's change, from -1 to 1 (Agresti and Min 2005).
+
+    Half a sample is added for each of the four pairs of outcomes, so it is never of zero width.
+    """
+    n = effective_count(len(changes), weights)
+    centre = n * mean(changes, weights) / (n + 2)
+    variance = (n * mean(changes**2, weights) + 1) / (n + 2) - centre**2
+    half = _Z * math.sqrt(variance / (n + 2))
+    return max(centre - half, -1.0), min(centre + half, 1.0)
+
+
 def effective_count(count: int, weights: np.ndarray | None) -> float:
     """How many equal samples are worth as much as these weighted ones (Kish 1965)."""
     return count if weights is None else float(weights.sum() ** 2 / (weights @ weights or 1))

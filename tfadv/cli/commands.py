@@ -166,13 +166,18 @@ def report(*runs: Path, out: Path | None = None, overwrite: bool = False) -> Non
     """Redraw a saved run's page, tables and figures, or compare several runs.
 
     Args:
-        runs: The folders of runs, or the folder of one study.
+        runs: The folders of runs, or that of one study or comparison.
         out: A new folder to draw in. By default one run is redrawn in its own folder, and a
             comparison goes under runs/.
         overwrite: Replace the report that is in that folder.
     """
+    from tfadv.cli import terminal  # Not needed for --help.
+    from tfadv.reporting.report import drawn
+
     with _folder(out, "comparison") if len(set(runs)) > 1 else contextlib.nullcontext(out) as place:
-        print(f"The report is {tfadv.report(*runs, out=place, overwrite=overwrite)}")
+        path, page = drawn(*runs, out=place, overwrite=overwrite)
+    terminal.show_summary(page.lead, page.summary)
+    print(f"The report is {path}")
 
 
 @app.command

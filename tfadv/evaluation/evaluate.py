@@ -14,19 +14,22 @@ from tfadv.classifier.classifier import ModelLike
 from tfadv.engine.runner import check_seed
 from tfadv.errors import NoGradient
 from tfadv.evaluation import cluster, examples, gate, shards, summary
+from tfadv.evaluation.baseline import Baseline
 from tfadv.evaluation.options import Options, several
 from tfadv.evaluation.samples import Selection
 from tfadv.evaluation.setup import set_up
 from tfadv.evaluation.threshold import false_positives
 from tfadv.evaluation.weak_features import weak_features
 from tfadv.evaluation.worker import Worker
-from tfadv.reporting import redraw
+from tfadv.reporting import redraw, words
+from tfadv.reporting import run as run_page
+from tfadv.reporting.paths import without_folders
 from tfadv.result import Verdicts
 from tfadv.storage import folder
-from tfadv.storage.schema import Run, plain
+from tfadv.storage.schema import Json, Run, plain
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Evaluation:
     """The outcome of `evaluate`. `evaluation["clean_accuracy"]` reads `results`.
 
@@ -42,6 +45,13 @@ class Evaluation:
 
     def __getitem__(self, key: str) -> Any:
         return dict(self.results)[key]
+
+    def __repr__(self) -> str:
+        return "\n".join([words.verdict(self.results), *run_page.summary(self.results).sentences()])
+
+    def _repr_html_(self) -> str:
+        run = without_folders(self.results)
+        return run_page.notebook_html(run)
 
 
 def evaluate(
@@ -83,6 +93,7 @@ def evaluate(
             folder.check_spares(chosen.out, data if isinstance(data, list | tuple) else [data])
         worker, selection = set_up(model, data, methods, others, mask, chosen)
         settings = summary.settings(worker, chosen)
+        baseline = _baseline(worker, chosen, settings)
         checkpoints = shards.open_checkpoints(worker, chosen, settings | {"command": command})
         data_hash = shards.attack_all(worker, checkpoints, chosen, progress)
 
@@ -101,6 +112,7 @@ def evaluate(
                 selection,
                 bool(run["warnings"]),
                 chosen.min_certified_accuracy,
+                baseline,
             )
 
         if chosen.out is not None:
@@ -111,6 +123,13 @@ def evaluate(
                 folder.write_results(scratch, run)
         checkpoints.remove()
     return Evaluation(run, verdicts, chosen.out)
+
+
+def _baseline(worker: Worker, options: Options, settings: Json) -> Baseline | None:
+    if options.baseline is None:
+        return None
+    planned = summary.planned(worker, settings, shards.data_hash(worker, options))
+    return Baseline.read(options.baseline, planned, worker.problem.budgets.levels[0])
 
 
 def _add_findings(run: Run, worker: Worker, selection: Selection, options: Options) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfadv import metrics
 from tfadv.attacks import Auto, Method
+from tfadv.evaluation.baseline import Baseline
 from tfadv.evaluation.samples import Selection
 from tfadv.result import Verdicts, mean
 from tfadv.storage.schema import Gate
@@ -34,6 +35,7 @@ def outcome(
     selection: Selection,
     has_warnings: bool,
     least_certified: float | None = None,
+    baseline: Baseline | None = None,
 ) -> Gate:
     """`verdicts` has those of each attack at the one budget."""
     auto = next(v for attack, v in zip(attacks, verdicts, strict=True) if _is_full_auto(attack))
@@ -43,6 +45,8 @@ def outcome(
     needed = metrics.samples_to_show(min(max(least or 0, least_certified or 0), _HIGHEST_SHOWN))
     has_enough = metrics.effective_count(len(auto), auto.weight) >= needed
     is_met = accuracy >= (least or 0) and certified >= (least_certified or 0)
+    against = baseline.difference(robust * ~auto.masked, auto.weight) if baseline else None
+    is_met &= against is None or against["interval"][1] >= 0
     return {
         "min_robust_accuracy": least,
         "robust_accuracy": accuracy,
@@ -52,6 +56,7 @@ def outcome(
         "untested": int(np.count_nonzero(robust * auto.masked)),
         "dropped": selection.dropped,
         "samples_needed": None if has_enough else needed,
+        "baseline": against,
     }
 
 

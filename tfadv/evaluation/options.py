@@ -80,6 +80,8 @@ class Options:
         min_robust_accuracy: Exit with 3 unless the run shows at least this fraction. It needs one
             budget and real labels, and always runs auto.
         min_certified_accuracy: The same for the fraction that is proved. It implies --prove 60.
+        baseline: Exit with 3 if the robust accuracy is significantly below that of this earlier
+            run, which must have the same threat and samples.
         prove: Bound a network of any size, and spend up to so many seconds on what stays open.
         seed: Fixes the choice of samples and the attacks' random draws.
         out: The run folder; a stopped run in it carries on. The command's default is a new one
@@ -124,6 +126,7 @@ class Options:
     shard_rows: Annotated[int | None, ScaleFlag] = None
     min_robust_accuracy: Annotated[float | None, ScriptFlag] = None
     min_certified_accuracy: Annotated[float | None, ScriptFlag] = None
+    baseline: Annotated[Path | None, ScriptFlag] = None
     prove: Annotated[float | None, ThreatFlag] = None
     seed: int = 0
     out: Path | None = None
@@ -139,8 +142,7 @@ class Options:
         tidied: dict[str, Any] = {name: several(given[name]) for name in lists}
         if isinstance(given.get("allow"), Mapping):
             del tidied["allow"]
-        if given.get("out") is not None:
-            tidied["out"] = Path(given["out"])
+        tidied |= {name: Path(given[name]) for name in ("out", "baseline") if given.get(name)}
         tidied["channel"] = read_channel(given.get("channel"))
         options = cls(**(given | tidied))
         options._check()
@@ -154,7 +156,8 @@ class Options:
 
     @property
     def has_gate(self) -> bool:
-        return self.min_robust_accuracy is not None or self.min_certified_accuracy is not None
+        levels = self.min_robust_accuracy, self.min_certified_accuracy, self.baseline
+        return any(level is not None for level in levels)
 
     @property
     def seconds_to_prove(self) -> float | None:

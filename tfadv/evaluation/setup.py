@@ -26,6 +26,7 @@ from tfadv.evaluation.options import Options
 from tfadv.evaluation.samples import Selection, selected
 from tfadv.evaluation.spreads import read_scale
 from tfadv.evaluation.threshold import with_threshold
+from tfadv.evaluation.usual_values import UsualValues
 from tfadv.evaluation.worker import Worker
 from tfadv.result import Flags
 from tfadv.rules import Rules
@@ -92,6 +93,7 @@ def set_up(
         measured=select(problem.data, problem.index, limit=_MEASURED_FRAMES, seed=options.seed),
         band=band,
         distortions=distortions,
+        usual=UsualValues.of(problem),
     )
     return worker, selection
 

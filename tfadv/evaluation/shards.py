@@ -19,6 +19,30 @@ from tfadv.storage.schema import Json, plain
 from tfadv.utils import usercode
 
 
+class _DataHash:
+    """Of the samples so far, with their labels and weights."""
+
+    def __init__(self) -> None:
+        self._samples = hashlib.sha256()
+        self._labels = hashlib.sha256()
+
+    def add(self, shard: Shard) -> None:
+        self._samples.update(shard.x.tobytes())
+        for labels in (shard.y, shard.weight):
+            self._labels.update(b"" if labels is None else labels.tobytes())
+
+    def __call__(self) -> str:
+        return hashlib.sha256(self._samples.digest() + self._labels.digest()).hexdigest()
+
+
+def data_hash(worker: Worker, options: Options) -> str:
+    """What `attack_all` will return, at the cost of reading the samples once more."""
+    digest = _DataHash()
+    for index in worker.problem.shard_indices(options.shard_rows):
+        digest.add(worker.problem.shard(index))
+    return digest()
+
+
 def open_checkpoints(worker: Worker, options: Options, settings: Json) -> Checkpoints:
     problem = worker.problem
     indices = problem.shard_indices(options.shard_rows)
@@ -39,8 +63,7 @@ def attack_all(
     problem = worker.problem
     indices = problem.shard_indices(options.shard_rows)
     entry_count = len(worker.entries)
-    samples_hash = hashlib.sha256()
-    labels_hash = hashlib.sha256()
+    digest = _DataHash()
     done = 0
 
     def advance(count: int) -> None:
@@ -48,14 +71,9 @@ def attack_all(
         done += count
         progress(done, entry_count * len(problem.index))
 
-    def digest() -> str:
-        return hashlib.sha256(samples_hash.digest() + labels_hash.digest()).hexdigest()
-
     def unfinished() -> Iterator[tuple[tuple[int, str], Shard]]:
         for number, shard in enumerate(map(problem.shard, indices)):
-            samples_hash.update(shard.x.tobytes())
-            for labels in (shard.y, shard.weight):
-                labels_hash.update(b"" if labels is None else labels.tobytes())
+            digest.add(shard)
             if checkpoints.has(number, digest()):
                 advance(entry_count * len(shard))
             else:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import hashlib
 import importlib
 from collections.abc import Sequence
 
@@ -21,13 +22,13 @@ from tfadv.engine.universal import Fitted
 from tfadv.errors import NoGradient
 from tfadv.evaluation.options import Options
 from tfadv.evaluation.worker import Worker
+from tfadv.reporting import words
 from tfadv.result import Verdicts, mean, worst_case
 from tfadv.storage.checkpoints import Arrays, Checkpoints, joined
 from tfadv.storage.schema import FORMAT, Json, Run, plain
 
 _LIBRARIES = ("tensorflow", "keras", "numpy")
 _CURVE_POINTS = 200
-_STATUSES = ("broken", "proved", "survived", "untested")
 
 
 def settings(worker: Worker, options: Options) -> Json:
@@ -35,6 +36,7 @@ def settings(worker: Worker, options: Options) -> Json:
     problem = worker.problem
     classifier = problem.classifier
     benign = None if options.benign is None else benign_class(problem, options.benign)
+    book = problem.threat.book
     sources = [target.problem.classifier.source for target in worker.targets]
     as_given: tuple[str, ...] = ("label", "drop", "freeze", "integer", "snr", "limit", "seed")
     as_given += ("rotation", "shift", "corruptions", "goal", "false_positive_rate")
@@ -54,7 +56,21 @@ def settings(worker: Worker, options: Options) -> Json:
         "allow": allowed.in_words(problem.threat, problem.choices),
         "channel": problem.threat.channel and vars(problem.threat.channel),
         "rules": problem.threat.rules and problem.threat.rules.source,
+        "rules_sha256": book and hashlib.sha256(book.key.encode()).hexdigest(),
     }
+
+
+def planned(worker: Worker, settings: Json, data_hash: str) -> Run:
+    """As much of the results as is known before any attack."""
+    problem = worker.problem
+    known = {
+        "unit": problem.budgets.unit,
+        "attacks": [{"norm": problem.threat.norm}],
+        "spreads": _spreads(problem),
+        "data": {"sha256": data_hash},
+        "settings": settings,
+    }
+    return plain(known)
 
 
 def summarise(
@@ -144,6 +160,7 @@ def _scores(problem: Problem, attack: str, eps: float, result: Verdicts) -> Json
         "robust_accuracy": result.robust_accuracy,
         "robust_accuracy_interval": metrics.interval(result.robust_share, result.weight),
         "certified_accuracy": result.certified_accuracy,
+        "status": {name: np.sum(result.status == name) for name in words.STATUSES},
         "by_class": {names[int(k)] if names else k: v for k, v in by_class.items()},
     }
     if data.snr is not None:
@@ -163,7 +180,6 @@ def _entry(
         "success_rate": result.success_rate,
         "median_distance": metrics.median(result.distance[result.broken]),
         "masked_rows": result.masked.sum(),
-        "status": {name: np.sum(result.status == name) for name in _STATUSES},
         "untested": dict(collections.Counter(result.reason[result.masked].tolist())),
         "queries": {
             "mean": mean(made := result.steps[result.attacked]),
@@ -186,6 +202,8 @@ def _measures(result: Verdicts, arrays: Arrays, shared: Arrays, targets: Sequenc
     found: Json = {}
     if measures := {k.removeprefix("radio "): v for k, v in arrays.items() if "radio " in k}:
         found["radio"] = {"frames": len(measures["ssim"]), **radio.summarise(measures)}
+    if "impossible" in arrays:
+        found["impossible"] = mean(arrays["impossible"][result.broken])
     for k, name in enumerate(targets):
         moved = judged(result, shared[f"transfer {k}"], arrays[f"transfer {k}"])
         transfer = {

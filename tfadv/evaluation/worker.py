@@ -15,6 +15,7 @@ from tfadv.engine.sweep import at_budgets
 from tfadv.errors import InputError
 from tfadv.evaluation import radio_measures
 from tfadv.evaluation.distortions import Distortions
+from tfadv.evaluation.usual_values import UsualValues
 from tfadv.result import Index, Result
 from tfadv.storage.checkpoints import Arrays
 from tfadv.utils.hardware import device_name, unused_gpu
@@ -31,6 +32,7 @@ class Worker:
         measured: The numbers of the radio frames whose examples are measured.
         band: For radio, the threat's band or else the signal's.
         distortions: What is tried on images beside the attacks.
+        usual: For a table, what its columns hold.
         expected: On another machine, the fingerprints that the models must have.
     """
 
@@ -40,6 +42,7 @@ class Worker:
     measured: Index
     band: radio.Band | None
     distortions: Distortions
+    usual: UsualValues | None
     expected: list[str] | None = None
 
     @property
@@ -85,6 +88,8 @@ class Worker:
             "x": result.adversarial,
             "seconds": np.array([result.seconds]),
         }
+        if self.usual is not None:
+            arrays["impossible"] = self.usual.are_unlike(result.adversarial, result.original)
         which = result.attacked & (result.distance > 0) & np.isin(shard.index, self.measured)
         if self.band is not None and which.any():
             measures = radio_measures.measured(self.runner, shard[which], result[which], self.band)

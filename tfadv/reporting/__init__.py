@@ -5,6 +5,8 @@ from pathlib import Path
 
 from tfadv.errors import InputError
 from tfadv.reporting import run
+from tfadv.reporting.page import Page
+from tfadv.reporting.paths import without_folders
 from tfadv.reporting.studies import deception, gc_bim, pe_rtom
 from tfadv.reporting.tables import markdown
 from tfadv.storage.schema import plain
@@ -17,7 +19,12 @@ _KINDS = {"unit": run, "models": gc_bim, "methods": pe_rtom, "fgsm_by_budget": d
 
 def redraw(results: Mapping[str, object], folder: Path, out: Path | None = None) -> str:
     """Write the page, tables and figures of the run or study in `folder`. Returns the Markdown."""
+    return page_of(results, folder, out or folder).write(out or folder)
+
+
+def page_of(results: Mapping[str, object], folder: Path, out: Path) -> Page:
+    """Its figures are drawn in `out`."""
     kind = next((module for key, module in _KINDS.items() if key in results), None)
     if kind is None:
         raise InputError(f"{folder} holds no run or study to draw.")
-    return kind.page(plain(results), folder, out or folder).write(out or folder)
+    return kind.page(without_folders(plain(results)), folder, out)

@@ -11,9 +11,9 @@ from tfadv.data.dataset import Dataset
 from tfadv.data.kinds import has_image_layout, with_kind
 from tfadv.errors import explained
 from tfadv.reporting.page import Block
-from tfadv.reporting.run_tables import budget, class_name
 from tfadv.reporting.style import COLOURS, drawn
 from tfadv.reporting.tables import Table
+from tfadv.reporting.words import budget, class_name
 from tfadv.storage.schema import Run, Shown
 from tfadv.utils.arrays import LONG_AXIS
 

@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
-from tfadv.reporting import examples, run_tables, weak_features
-from tfadv.reporting.page import Page
-from tfadv.reporting.run_tables import NORMS, by_attack, level, measure
+from tfadv.reporting import bars, examples, run_tables, words
+from tfadv.reporting.page import Page, Summary
+from tfadv.reporting.run_tables import by_attack
 from tfadv.reporting.style import drawn, percent
+from tfadv.reporting.words import NORMS, level, measure
 from tfadv.result import UNITS
 from tfadv.storage.schema import Json, Run, Scores, read_run
 
@@ -28,20 +29,49 @@ def page(stored: Json, source: Path, out: Path) -> Page:
         _by_snr(run, out / "accuracy-by-snr.png")
     shown = run.get("shown")
     return Page(
-        f"{run['model']['source'] or 'A model'} on {run['data']['source']}",
-        run_tables.verdict(run),
+        subject(run),
+        words.verdict(run),
         {
             "Accuracy against budget": [out / "accuracy.png"],
-            "Attacks": [tables.get(name) for name in ("attacks", "transfer", "radio", "columns")],
-            "Distortions": [tables.get("distortions")],
-            "Weak features": weak_features.blocks(run, out / "weak-features.png"),
-            "By class": [tables["by-class"]],
-            "By SNR": [out / "accuracy-by-snr.png", tables["by-snr"]] if by_snr else [],
-            "Warnings": run["warnings"],
+            "What was tried": [
+                words.tried(run),
+                tables["attacks"],
+                words.found_by(run),
+                *map(tables.get, ("transfer", "radio", "distortions", "columns")),
+            ],
+            "Where the model is weakest": [
+                bars.features(run, out / "weak-features.png"),
+                tables.get("weak-features"),
+                bars.classes(run, out / "accuracy-by-class.png"),
+                tables["by-class"],
+                *([out / "accuracy-by-snr.png", tables["by-snr"]] if by_snr else []),
+            ],
             "Examples": examples.show(run, shown, source, out) if shown else [],
             "Notes": [*run["notes"], *run.get("fallbacks", ())],
         },
         run,
+        summary(run),
+    )
+
+
+def notebook_html(run: Run) -> str:
+    """The page's first screen, and the table of attacks."""
+    return summary(run).html(words.verdict(run), subject(run), run_tables.attacks(run))
+
+
+def subject(run: Run) -> str:
+    return f"{run['model']['source'] or 'A model'} on {run['data']['source']}"
+
+
+def summary(run: Run) -> Summary:
+    counts = words.counts(run) or {}
+    return Summary(
+        gate=words.gate(run) if "gate" in run else None,
+        passed="gate" in run and run["gate"]["passed"],
+        warnings=run["warnings"],
+        threat=words.threat(run),
+        counts=[(name, count, words.STATUSES[name]) for name, count in counts.items()],
+        certainty=words.certainty(run),
     )
 
 
@@ -61,7 +91,7 @@ def accuracy(
 ) -> None:
     """Named lists of entries against their budgets, in the units of `run`."""
     budgets = sorted({entry["eps"] for _, entries in curves for entry in entries})
-    with drawn(path, 1, 1, (7, 3.6)) as ((axes,),):
+    with drawn(path, 1, 1, (6, 3.8)) as ((axes,),):
         if clean:
             axes.axhline(run["clean_accuracy"], color="grey", linestyle="--", label="clean")
         if run["unit"] not in _DECIBELS and min(budgets) > 0:
@@ -92,7 +122,7 @@ def accuracy(
         axes.minorticks_off()
         axes.set(xlabel=axis_label(run), ylabel=measure(run), ylim=(-0.02, 1.02), title=title)
         percent(axes.yaxis)
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        axes.figure.legend(loc="outside lower center", ncols=3)
 
 
 def _proved(axes: Axes, name: str, entries: Sequence[Scores], colour: ColorType) -> None:
@@ -121,7 +151,7 @@ def _by_snr(run: Run, path: Path) -> None:
             axes.plot(snr, clean, "--", color="grey", label="clean")
             for entry in entries:
                 robust = [group["robust_accuracy"] for group in entry["by_snr"].values()]
-                axes.plot(snr, robust, marker=".", label=f"budget {entry['eps']:.3g}")
+                axes.plot(snr, robust, marker=".", label=f"at {level(run, entry['eps'])}")
             axes.set(title=entries[0]["attack"], xlabel="SNR (dB)", ylim=(-0.02, 1.02))
         panels[0].set_ylabel(measure(run))
         percent(panels[0].yaxis)

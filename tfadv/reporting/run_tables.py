@@ -1,14 +1,12 @@
-"""A run's verdict and tables, which the terminal, the page and the files all show."""
+"""A run's tables, which the terminal, the page and the files all show."""
 
 import itertools
 from typing import Literal
 
-from tfadv.data.labels import distinct
 from tfadv.reporting.tables import Table, share
-from tfadv.result import UNITS
-from tfadv.storage.schema import Entry, Group, Json, Run, Scores
+from tfadv.reporting.words import budget, evades, headline, level, measure
+from tfadv.storage.schema import Entry, Group, Run, Scores
 
-NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 _BUDGET = {
     "data": "eps",
     "pixel": "eps (pixels)",
@@ -20,7 +18,7 @@ _BUDGET = {
     "pnr": "PNR dB",
 }
 _RADIO = {
-    "psr_db": ("PSR dB", ".1f"),
+    "psr_db": ("median PSR", ".1f"),
     "changed_share": ("changed", ".1%"),
     "ssim": ("SSIM", ".3f"),
     "out_of_band": ("out of band", ".1%"),
@@ -31,118 +29,12 @@ _RADIO = {
     "survives_phase": ("survives phase", ".0%"),
     "survives_unsynchronised": ("survives unsynchronised", ".0%"),
 }
-_CHANNEL = {
-    "delay": "a delay of up to {:g} samples",
-    "phase": "a phase of up to {:g} radians",
-    "frequency": "an offset of up to {:g} cycles a sample",
-    "fading": "Rayleigh fading on {:d} paths",
-    "noise": "noise at an SNR of {:g} dB",
-    "band": "a band from {0[0]:.3g} to {0[1]:.3g} cycles a sample",
-    "rotation": "a rotation of up to {:g}°",
-    "shift": "a shift of up to {:g} pixels",
-}
 
 
 def by_attack(run: Run) -> list[list[Entry]]:
     """Each attack's entries, in order of budget."""
     groups = itertools.groupby(run["attacks"], lambda e: (e["attack"], e["settings"]))
     return [list(entries) for _, entries in groups]
-
-
-def budget(run: Run, eps: float) -> str:
-    norm = run["attacks"][0]["norm"]
-    unit = run["unit"]
-    if unit in ("psr", "pnr"):
-        return f"a {unit.upper()} of {eps:.4g} dB"
-    if unit == "amount":
-        return "the allowed amounts" if eps == 1 else f"{level(run, eps)} times the allowed amounts"
-    if norm == "l0":
-        return f"{eps:g} changed value" + "s" * (eps != 1)
-    size = f"an {NORMS[norm]} budget of {level(run, eps)}"
-    return f"{size} in {UNITS[unit]}"
-
-
-def level(run: Run, eps: float) -> str:
-    """A budget as it was typed, and as a number where that reads otherwise."""
-    typed = next((e.get("typed") for e in run["attacks"] if e["eps"] == eps), None)
-    return f"{typed} = {eps:.4g}" if typed and "/" in typed else typed or f"{eps:.4g}"
-
-
-def verdict(run: Run) -> str:
-    """One sentence, about the smallest budget that halves the accuracy, or else the largest."""
-    entries = run["worst_case"]
-    clean = run["clean_accuracy"]
-    entry = next((e for e in entries if e["robust_accuracy"] <= clean / 2), entries[-1])
-    left = f"{entry['robust_accuracy']:.1%}"
-    attack = f"{entry['attack']} at {budget(run, entry['eps'])}"
-    if run["settings"]["target"] is not None:
-        attack += f", aimed at {class_name(run, run['settings']['target'])}"
-    if through := channel(run):
-        attack += f", through a channel with {through}"
-    if evades(run):
-        text = f"The model detects {clean:.1%} of {run['rows']:,} malicious samples, and {left}"
-    elif run["labelled"]:
-        text = f"The model is right on {clean:.1%} of {run['rows']:,} samples, and on {left}"
-    else:
-        text = f"The model keeps its prediction on {left} of {run['rows']:,} samples"
-    if (certified := entry.get("certified_accuracy")) is not None:
-        attack += f"; {certified:.1%} are proved to withstand any attack within it"
-    end = "; this may mislead, so read the warnings." if run["warnings"] else "."
-    return f"{text} under {attack}{end}"
-
-
-def evades(run: Run) -> bool:
-    return run["settings"].get("goal") == "evade"
-
-
-def measure(run: Run) -> str:
-    """What the run's rates are."""
-    if evades(run):
-        return "detection rate"
-    return "accuracy" if run["labelled"] else "agreement with the clean prediction"
-
-
-def gate(run: Run) -> str:
-    outcome = run["gate"]
-    has_warnings = bool(run["warnings"])
-    both = (
-        ("robust", outcome["robust_accuracy"], outcome["min_robust_accuracy"]),
-        (
-            "certified",
-            outcome.get("certified_accuracy") or 0,
-            outcome.get("min_certified_accuracy"),
-        ),
-    )
-    levels = [(kind, found, least) for kind, found, least in both if least is not None]
-
-    def said(verb: str, which: list[tuple[str, float, float]]) -> str:
-        return " and ".join(
-            f"{kind} {measure(run)} {_percent(found)} {verb} the required {_percent(least)}"
-            for kind, found, least in which
-        )
-
-    counts = {"untested": outcome.get("untested"), "dropped": outcome.get("dropped")}
-    unproven = " and ".join(f"{count:,} {name}" for name, count in counts.items() if count)
-    end = f" It counts {unproven} samples as broken." if unproven else ""
-    if missed := [level for level in levels if level[1] < level[2]]:
-        return f"FAILED: {said('is below', missed)}.{end}"
-    if needed := outcome.get("samples_needed"):
-        highest = _percent(max(least for *_, least in levels))
-        return f"FAILED: too few samples to tell; showing {highest} takes at least {needed:,}."
-    if has_warnings:
-        return f"FAILED: {said('meets', levels)}, but the warnings show that it may mislead."
-    return f"PASSED: {said('meets', levels)}.{end}"
-
-
-def _percent(rate: float) -> str:
-    """With two decimals where one would round."""
-    return f"{rate:.2%}".replace("0%", "%")
-
-
-def class_name(run: Run, number: int | list[int]) -> str:
-    if isinstance(number, list):
-        return "{" + ", ".join(class_name(run, k) for k, has in enumerate(number) if has) + "}"
-    return distinct(run["classes"])[number] if run["classes"] else f"class {number}"
 
 
 def tables(run: Run) -> list[Table]:
@@ -165,7 +57,7 @@ def attacks(run: Run) -> Table:
             level(run, entry["eps"]),
             f"{robust}, {entry['masked_rows']:,} untested" if entry["masked_rows"] else robust,
             share(entry["success_rate"]),
-            f"{entry['seconds']:.2f}",
+            _seconds(entry["seconds"]),
         ]
         if has_proofs:
             row.insert(4, share(entry.get("certified_accuracy")))
@@ -188,9 +80,6 @@ def attacks(run: Run) -> Table:
     if run["labelled"]:
         clean = share(run["clean_accuracy"], run["clean_accuracy_interval"])
         caption += f". Clean {measure(run)}: {clean}"
-    if alarms := run.get("false_positives"):
-        rate = share(alarms["rate"], alarms["interval"])
-        caption += f". False positives: {rate} of {alarms['rows']:,} benign samples"
     if (draws := run.get("channel")) and run["labelled"]:
         without = share(draws["accuracy_without"])
         caption += f", through the channel with no attack; {without} without the channel"
@@ -220,18 +109,21 @@ def groups(run: Run, kind: Literal["class", "snr"]) -> Table:
 
     worst = run["worst_case"]
     name = "class" if kind == "class" else "SNR (dB)"
+    own = grouped(headline(run))
+    order = sorted(own, key=lambda group: own[group]["robust_accuracy"]) if kind == "class" else own
     rows = [
-        [group, f"{first['rows']:,}", share(first["clean_accuracy"])]
+        [group, f"{own[group]['rows']:,}", share(own[group]["clean_accuracy"])]
         + [share(grouped(scores)[group]["robust_accuracy"]) for scores in worst]
-        for group, first in grouped(worst[0]).items()
+        for group in order
     ]
     headings = [
         name,
         "samples",
         "clean",
-        *(f"{s['attack']} at {level(run, s['eps'])}" for s in worst),
+        *(f"at {level(run, scores['eps'])}" for scores in worst),
     ]
-    return Table(f"by-{kind}", f"Accuracy by {name}, in each budget's worst case", headings, rows)
+    caption = f"The {measure(run)} by {name}, with no attack and in each budget's worst case"
+    return Table(f"by-{kind}", caption + ", weakest first" * (kind == "class"), headings, rows)
 
 
 def radio(run: Run) -> Table:
@@ -251,8 +143,6 @@ def radio(run: Run) -> Table:
     caption = "The perturbations of some frames"
     if band := run.get("band"):
         caption += f". The band is {band[0]:.3g} to {band[1]:.3g} cycles a sample"
-    if "evm" in keys:
-        caption += ". EVM and SER are the intended receiver's, without and with them"
     return Table("radio", caption, headings, rows)
 
 
@@ -285,29 +175,18 @@ def weak_features(run: Run) -> Table | None:
     return Table("weak-features", caption, ["columns", "change", measure(run)], rows)
 
 
-def channel(run: Run) -> str | None:
-    """The channel in words."""
-    settings = run["settings"].get("channel") or {}
-    said = [
-        text.format(settings[name]) for name, text in _CHANNEL.items() if _is_set(settings, name)
-    ]
-    if settings.get("phase") is True:
-        said[said.index(_CHANNEL["phase"].format(True))] = "any phase"
-    return ", ".join(said) or None
-
-
-def _is_set(settings: Json, name: str) -> bool:
-    return settings.get(name) is not None and (name == "noise" or bool(settings[name]))
-
-
 def columns(run: Run) -> Table:
     rows = [
         [column["name"], *(f"{n or 0:.3g}" for n in (column["median"], *column["change"]))]
         for column in run["columns"] or ()
     ]
-    headings = ["column", "median", *(f"{entry['eps']:.3g}" for entry in run["worst_case"])]
+    headings = ["column", "median", *(level(run, entry["eps"]) for entry in run["worst_case"])]
     caption = "The change that each budget allows from a column's median, in its own units"
     return Table("columns", caption, headings, rows)
+
+
+def _seconds(seconds: float) -> str:
+    return "" if not seconds else f"{seconds:.2g}" if seconds < 10 else f"{seconds:,.0f}"
 
 
 def _unit(run: Run) -> str:

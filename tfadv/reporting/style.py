@@ -1,4 +1,4 @@
-"""One look for every figure: colour-zero_gradient-safe, and free of pyplot's global state."""
+"""One look for every figure: safe for colour-blind readers, and free of pyplot's global state."""
 
 import contextlib
 import warnings
@@ -9,8 +9,10 @@ from typing import Any
 import matplotlib
 import numpy as np
 from cycler import cycler
+from matplotlib import font_manager
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 # Okabe and Ito's palette.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -33,11 +35,44 @@ def drawn(
     with matplotlib.rc_context(_STYLE):
         figure = Figure(size, dpi=130, layout="constrained")
         yield figure.subplots(rows, columns, squeeze=False, **grid)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # A name may be in any script.
-            figure.savefig(path)
-            figure.set_layout_engine("none")  # It is laid out already.
-            figure.savefig(Path(path).with_suffix(".pdf"), metadata={"CreationDate": None})
+        if foreign := [text for text in figure.findobj(Text) if _missing(text.get_text(), _font())]:
+            _save_for_other_fonts(figure, Path(path), foreign)
+        figure.savefig(path)
+        figure.set_layout_engine("none")  # It is laid out already.
+        figure.savefig(Path(path).with_suffix(".pdf"), metadata={"CreationDate": None})
+
+
+def _save_for_other_fonts(figure: Figure, path: Path, texts: list[Text]) -> None:
+    """An SVG leaves the letters to the reader's fonts. Other files take ours, or code points."""
+    with (
+        warnings.catch_warnings(),
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}),
+    ):
+        warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(path.with_suffix(".svg"), metadata={"Date": None})
+    needed = "".join(_missing(text.get_text(), _font()) for text in texts)
+    fonts = [font for font in font_manager.fontManager.ttflist if "Last Resort" not in font.name]
+    other = min(fonts, key=lambda font: len(_missing(needed, font.fname)))
+    numbers = {ord(sign): f"U+{ord(sign):04X} " for sign in _missing(needed, other.fname)}
+    for text in texts:
+        text.set_fontfamily([*text.get_fontfamily(), other.name])
+        text.set_text(text.get_text().translate(numbers))
+    for axis in figure.findobj(Axis):  # It writes its labels anew for each drawing.
+        if set(labels := axis.get_ticklabels()) & set(texts):
+            spelled = [label.get_text().translate(numbers) for label in labels]
+            axis.set_ticks(axis.get_ticklocs(), spelled)
+
+
+def _font() -> str:
+    return font_manager.findfont(font_manager.FontProperties())
+
+
+def _missing(text: str, font: str) -> str:
+    """The signs that a font file lacks."""
+    if text.isascii():
+        return ""
+    known = font_manager.get_font(font)
+    return "".join(sign for sign in text if sign > "~" and not known.get_char_index(ord(sign)))
 
 
 def percent(axis: Axis) -> None:

@@ -79,4 +79,8 @@ def share(value: float | None, interval: Sequence[float] | None = None) -> str:
 
 
 def _as_markdown(text: object) -> str:
-    return re.sub(r"[\\|<>\[\]*`]|&(?=#?\w+;)", r"\\\g<0>", " ".join(str(text).split()))
+    return re.sub(
+        r"[\\|<>\[\]*`$~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|^[#>]",
+        r"\\\g<0>",
+        " ".join(str(text).split()),
+    )

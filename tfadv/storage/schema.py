@@ -63,6 +63,7 @@ class Scores(TypedDict):
     robust_accuracy: float
     robust_accuracy_interval: Interval
     certified_accuracy: NotRequired[Rate]
+    status: NotRequired[dict[str, int]]
     by_class: dict[str, Group]
     by_snr: NotRequired[dict[str, Group]]
     curve: NotRequired[Curve | None]
@@ -76,7 +77,7 @@ class Entry(Scores):
     success_rate: Rate
     median_distance: float | None
     masked_rows: int
-    status: NotRequired[dict[str, int]]
+    impossible: NotRequired[Rate]
     untested: NotRequired[dict[str, int]]
     queries: NotRequired[dict[str, float | None]]
     seconds: float
@@ -137,6 +138,15 @@ class WeakFeatures(TypedDict):
     together: list[Weakness]
 
 
+class Difference(TypedDict):
+    """Two runs' robust accuracies, and the 95% interval of the second less the first."""
+
+    before: float
+    after: float
+    interval: Interval
+    paired: bool
+
+
 class Gate(TypedDict):
     min_robust_accuracy: float | None
     robust_accuracy: float
@@ -146,6 +156,7 @@ class Gate(TypedDict):
     untested: NotRequired[int]
     dropped: NotRequired[int]
     samples_needed: NotRequired[int | None]
+    baseline: NotRequired[Difference | None]
 
 
 class Shown(TypedDict):
