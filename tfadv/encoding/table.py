@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from tfadv.data.loading import load
 from tfadv.encoding.base import Encoding
 from tfadv.errors import InputError, listed
 from tfadv.result import Which
-from tfadv.utils.arrays import ArrayOrTensor, module_of
+from tfadv.utils.arrays import ArrayOrTensor, is_tensor, module_of
 
 Scaling = Literal["log", "standard", "minmax", "none"]
 
@@ -227,9 +228,7 @@ class TableEncoding(Encoding):
     def scale(self, values: ArrayOrTensor) -> ArrayOrTensor:
         knee = self._each("knee")
         if knee.any():
-            logged = module_of(values).arcsinh(
-                _where(knee > 0, values) / np.where(knee > 0, knee, 1)
-            )
+            logged = _library(values).asinh(_where(knee > 0, values) / np.where(knee > 0, knee, 1))
             values = logged + _where(knee == 0, values)
         return (values - self._each("centre")) / self._each("spread")
 
@@ -238,7 +237,7 @@ class TableEncoding(Encoding):
         values = features * self._each("spread") + self._each("centre")
         if not knee.any():
             return values
-        return module_of(values).sinh(_where(knee > 0, values)) * knee + _where(knee == 0, values)
+        return _library(values).sinh(_where(knee > 0, values)) * knee + _where(knee == 0, values)
 
     def layout(self, features: tf.Tensor) -> tf.Tensor:
         dtype = features.dtype.as_numpy_dtype
@@ -316,4 +315,9 @@ def _are_words(column: Column, cells: NDArray[np.float64]) -> bool:
 
 def _where(keep: NDArray[np.bool_], values: ArrayOrTensor) -> ArrayOrTensor:
     """`values` in the kept columns and 0 elsewhere, even where they are infinite."""
-    return module_of(values).where(keep, values, np.float64(0))
+    return _library(values).where(keep, values, np.float64(0))
+
+
+def _library(values: ArrayOrTensor) -> ModuleType:
+    """A loop scales values many times, and TensorFlow's own functions trace the faster."""
+    return tf if is_tensor(values) else np

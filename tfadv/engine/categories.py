@@ -149,7 +149,9 @@ class Categories:
         judge = Trials(self.runner, shard, budget, self.runner.batch_size).judge
         prover = prover_for(judge, auto.prove is not None)
         assert prover is not None
-        is_open = np.asarray(prover.bound(np.arange(len(shard)), budget).any(axis=1))
+        is_open = np.asarray(
+            prover.bound(np.arange(len(shard)), budget, quick_first=True).any(axis=1)
+        )
         is_worth = is_open & (np.bincount(samples, is_open)[samples] <= _MOST_OPEN)
         if auto.prove and is_worth.any():
             seconds = auto.prove * len(index) / is_worth.sum()

@@ -39,10 +39,11 @@ class ChannelJudge(Judge):
     ):
         super().__init__(problem, shard, constraints, result, batch_size * problem.draws)
         self.seed = seed
-        self._fooled = np.full(len(shard), -1.0)
+        self._has_example = np.zeros(len(shard), bool)
+        self._fooled = np.full(len(shard), np.nan)
 
     def __call__(self, index: Index, deltas: Features, keep_failures: bool = False) -> Flags:
-        """Returns which examples fool the model on every draw."""
+        """Returns the samples whose example is known to fool the model on every draw."""
         if len(index):
             self.offer(index, self.constraints.examples(index, deltas))
         return self.result.success[index]
@@ -50,13 +51,17 @@ class ChannelJudge(Judge):
     def offer(self, index: Index, examples: np.ndarray) -> Flags:
         """Keep each example that does better than its sample's present one. Returns those."""
         result = self.result
-        features = self.problem.encoding.encode(examples)
-        classes = self._classes(index, features, _CHOOSING, _CHOOSING_DRAWS)
-        fooled = self._reached(classes, index).mean(axis=1)
-        better = fooled > self._fooled[index]
-        self._fooled[index[better]] = fooled[better]
+        better = ~self._has_example[index]  # A first example needs no draws until it has a rival.
+        if len(rivals := index[~better]):
+            if len(unknown := rivals[np.isnan(self._fooled[rivals])]):
+                self._fooled[unknown] = self._share_fooled(unknown, result.adversarial[unknown])
+            fooled = self._share_fooled(rivals, examples[~better])
+            better[~better] = fooled > self._fooled[rivals]
+            self._fooled[rivals] = np.maximum(self._fooled[rivals], fooled)
+        self._has_example[index] = True
+        distance = self.constraints.distance(index, self.problem.encoding.encode(examples))
         result.adversarial[index[better]] = examples[better]
-        result.distance[index[better]] = self.constraints.distance(index, features)[better]
+        result.distance[index[better]] = distance[better]
         result.success[index] = self._fooled[index] == 1
         return better
 
@@ -89,6 +94,12 @@ class ChannelJudge(Judge):
     def _channel(self) -> Channel:
         assert self.problem.threat.channel is not None
         return self.problem.threat.channel
+
+    def _share_fooled(self, index: Index, examples: np.ndarray) -> Floats:
+        classes = self._classes(
+            index, self.problem.encoding.encode(examples), _CHOOSING, _CHOOSING_DRAWS
+        )
+        return np.asarray(self._reached(classes, index).mean(axis=1))
 
     def _reached(self, classes: Labels, index: Index) -> Flags:
         return self.problem.goal.reached(classes, self.shard.label[index, None]) & (classes >= 0)

@@ -26,7 +26,7 @@ _MOST_REFINED = 2**28  # Rows times the widest layer. Past it, a layer keeps its
 
 
 class Bounds:
-    """Each layer's intervals, before its activation.
+    """Each layer's intervals, before its activation. Unless `refine`, they are plain intervals.
 
     Attributes:
         low: For each layer but the last, each sample's lowest values.
@@ -35,7 +35,7 @@ class Bounds:
         alive: For each source, the values that are not zero throughout; for the input, not fixed.
     """
 
-    def __init__(self, network: Network, domain: Domain):
+    def __init__(self, network: Network, domain: Domain, refine: bool = True):
         self.network = network
         self.domain = domain
         self.low: list[Floats] = []
@@ -57,7 +57,7 @@ class Bounds:
                 break
             low, high = self._intervals(number, ends)
             is_exact = set(layer.weights) == {0} and domain.radius is None
-            if not is_exact:
+            if refine and not is_exact:
                 self._refine(number, low, high)
             self.low.append(low)
             self.high.append(high)

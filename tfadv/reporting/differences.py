@@ -103,4 +103,5 @@ def _units_differ(first: Run, second: Run) -> bool:
 def _read(path: Path, evades: bool) -> Verdicts:
     with explained(f"Cannot read {path}"), np.load(path) as file:
         fields: Json = {f.name: file.get(f.name) for f in dataclasses.fields(Verdicts)}
-    return Verdicts(**fields | {"evades": evades})
+    fields["evades"] = evades
+    return Verdicts(**fields)

@@ -14,6 +14,8 @@ def repaired(book: Rulebook, values: tf.Tensor, start: tf.Tensor, integer: tf.Te
     Columns are put in order by moving them back towards `start`, which stays within any budget.
     One-hot groups and defined columns are worked out, which may not: the caller checks.
     """
+    if not (book.groups or book.relations):
+        return values
     now = tf.unstack(values, axis=1)
     was = tf.unstack(start, axis=1)
     is_integer = tf.unstack(tf.broadcast_to(integer, values.shape), axis=1)

@@ -214,6 +214,8 @@ class Region:
             return delta
         if (book := self.book) is None:
             return self._round(delta)
+        if not (book.groups or book.relations):
+            return self.clip(self._round(delta))
         start = self.arrays.values
         tangled_columns = tangled(book)
 

@@ -76,8 +76,11 @@ class Prover:
         self._fails_from = np.full(len(self.result), np.inf)
         self._gaps: dict[tuple[int, float], float] = {}
 
-    def bound(self, index: Index, budget: Floats) -> Flags:
-        """Try linear bounds. Returns each sample's margins that they leave open."""
+    def bound(self, index: Index, budget: Floats, quick_first: bool = False) -> Flags:
+        """Try linear bounds. Returns each sample's margins that they leave open.
+
+        `quick_first` is for samples of which most are far from the boundary.
+        """
         is_open = np.ones((len(index), self.judge.problem.model.class_count), bool)
         is_open[budget <= self.radius[index]] = False
         (left,) = np.nonzero((self.radius[index] < budget) & (budget < self._fails_from[index]))
@@ -86,7 +89,15 @@ class Prover:
         parts = [left[start : start + count] for start in range(0, len(left), count)]
 
         def highest_of(part: Index) -> Floats:
-            return self._highest(self._bounds(index[part], budget[part]), index[part])
+            samples = index[part]
+            if not quick_first:
+                return self._highest(self._bounds(samples, budget[part]), samples)
+            highest = self._highest(self._bounds(samples, budget[part], refine=False), samples)
+            if (rest := ~np.all(highest < self.enough, axis=1)).any():
+                highest[rest] = self._highest(
+                    self._bounds(samples[rest], budget[part][rest]), samples[rest]
+                )
+            return highest
 
         # The threads of NumPy's own products would spin on, and slow the attacks that follow.
         with _blas().limit(limits=1), concurrent.futures.ThreadPoolExecutor(thread_count()) as pool:
@@ -204,9 +215,9 @@ class Prover:
             case.gap = case.branching.gap
             case.unsettled = None
 
-    def _bounds(self, index: Index, budget: Floats) -> Bounds:
+    def _bounds(self, index: Index, budget: Floats, refine: bool = True) -> Bounds:
         with np.errstate(all="ignore"):
-            return Bounds(self.network, self.domains.at(index, budget))
+            return Bounds(self.network, self.domains.at(index, budget), refine)
 
     def _highest(self, bounds: Bounds, index: Index) -> Floats:
         """A bound on each sample's margins; infinite where there is none to trust."""
