@@ -193,8 +193,10 @@ def sheets(results: Results, model: Any, summary: dict[str, Any]) -> dict[str, A
         return rows[np.argsort(~(best.attacked & best.success)[rows], kind="stable")]
 
     each = [(names[k], image(best.original, members(k)[0])) for k in np.unique(best.y)]
+    several = [
+        [(names[k], image(best.original, row)) for row in members(k)[:6]] for k in largest[:4]
+    ]
     common = members(largest[0])[:6]
-    one = [(names[largest[0]], image(best.original, row)) for row in common]
     attacked = [
         [(f"{name}: {names[r.prediction[i]]}", image(r.adversarial, i)) for i in common]
         for name, r in results.items()
@@ -212,8 +214,8 @@ def sheets(results: Results, model: Any, summary: dict[str, Any]) -> dict[str, A
         )
     return {
         "classes": [each[i : i + 6] for i in range(0, len(each), 6)],
-        "one-class": [one],
-        "attacks": [one, *attacked],
+        "four-classes": several,
+        "attacks": [several[0], *attacked],
         "carlini-wagner": list(zip(*columns, strict=True)),
     }
 

@@ -8,7 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from keras import layers
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import tfadv
 from tfadv import InputError, Rules, TableEncoding, Threat
@@ -148,6 +152,64 @@ def test_one_hot_columns_change_together_for_scikit_learn(drop_first, tmp_path):
     saved = pd.read_csv(tmp_path / "run" / entry["examples"].replace(".npz", ".csv"))
     np.testing.assert_array_equal(model.predict(saved[list(bad)]) == "bad", detected)
     np.testing.assert_allclose(saved[list(bad)].drop(columns=own), bad.drop(columns=own))
+
+
+def summed(count=20):
+    sent = np.linspace(10, 12, count)
+    table = pd.DataFrame({"sent": sent, "got": 50 - sent, "total": 50.0, "label": "bad"})
+    return tfadv.Classifier(
+        lambda x: (20 - x[:, :1]) * [0.0, 1.0], classes=["benign", "bad"]
+    ), table
+
+
+@pytest.mark.parametrize(
+    ("relation", "allow"),
+    [
+        ("total == sent + got", ["sent=+1000", "total=+11"]),
+        ("total == sent + got", ["sent=+1000", "got=-11"]),
+        ("total == sent + got * got / got", ["sent=+1000", "total=+11"]),
+    ],
+)
+def test_an_equation_between_unequal_amounts_leaves_the_smaller(relation, allow):
+    options = {
+        "rules": Rules(relations=[relation]),
+        "allow": allow,
+        "weak_features": False,
+        **EVADE,
+    }
+    assert tfadv.evaluate(*summed(), **options)["attacks"][0]["robust_accuracy"] == 0
+
+
+def test_a_row_whose_allowed_cell_breaks_a_rule_is_untested():
+    rules = Rules(ranges={"sent": (100, np.inf)}, allow=["sent=+100"])
+    run = tfadv.evaluate(
+        *summed(), rules=rules, min_robust_accuracy=0.5, weak_features=False, **EVADE
+    )
+    assert run["attacks"][0]["status"]["untested"] == 20 and not run["gate"]["passed"]
+
+
+def test_a_forest_of_numbered_categories_gives_brute_force():
+    table = (
+        flows()
+        .drop(columns="flag")
+        .replace({"service": dict(zip(SERVICES, [53, 21, 80, 22], strict=True))})
+    )
+    x = table.drop(columns="label").astype(float)
+    steps = make_column_transformer((OneHotEncoder(), ["service"]), remainder="passthrough")
+    model = make_pipeline(steps, RandomForestClassifier(3, random_state=0)).fit(x, table.label)
+    bad = x[table.label == "bad"][:10]
+    options = {
+        "allow": ["service", "bytes=40"],
+        "integer": "bytes",
+        "weak_features": False,
+        **EVADE,
+    }
+    (found,) = tfadv.evaluate(model, bad.assign(label="bad"), **options).verdicts
+    each = itertools.product([53, 21, 80, 22], range(-40, 41))
+    versions = pd.concat([bad.assign(service=s, bytes=bad.bytes + k) for s, k in each])
+    evades = np.any(model.predict(versions).reshape(-1, 10) == "benign", axis=0)
+    assert found.success.tolist() == evades.tolist() and 0 < evades.sum() < 10
+    assert not found.masked.any()
 
 
 def test_a_category_that_only_the_model_knows_may_be_chosen():

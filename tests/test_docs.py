@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from helpers import body, predict, rows, sequential
 
+import tfadv
+
 pytestmark = pytest.mark.usefixtures("graph_mode", "blank_figures")
 
 ROOT = Path(__file__).parents[1]
@@ -26,6 +28,11 @@ EXAMPLES = [
 def test_example(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, {"__name__": "example"})
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    written = tfadv.utils.usercode.call(f"{ROOT}/docs/write_api.py:text")
+    assert written == PAGES["api.md"], "Run python docs/write_api.py."
 
 
 def test_commands(command, tmp_path, monkeypatch):

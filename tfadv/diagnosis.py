@@ -74,7 +74,7 @@ def untested(result: Verdicts) -> str | None:
     samples = f"{result.masked.sum():,} of {len(result):,} samples"
     reasons = "; ".join(np.unique(result.reason[result.masked]))
     signs = result.signs[result.masked]
-    if result.found_by is not None or np.all(signs & Sign.CLOSE_VOTE):
+    if result.found_by is not None or np.all(signs & (Sign.CLOSE_VOTE | Sign.HELD_BY_A_RULE)):
         return f"{samples} are untested, not safe: {reasons}."
     advice = "Look for rounding, clipping or saturated probabilities in the model."
     if np.all(signs & Sign.NAN):

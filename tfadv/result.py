@@ -38,9 +38,11 @@ class Sign(enum.IntFlag):
     NAN = 32
     CLOSE_VOTE = 64
     FEW_QUERIES = 128
+    HELD_BY_A_RULE = 256
 
 
 _REASONS = {
+    Sign.HELD_BY_A_RULE: "a rule that the clean row does not keep to froze what could change",
     Sign.CLOSE_VOTE: "the random model's draws are too evenly split",
     Sign.NAN: "the model returns NaN within the budget",
     Sign.FEW_QUERIES: "with no gradient, the queries were too few to tell",
@@ -94,7 +96,7 @@ class Verdicts:
     success: Flags
     distance: NDArray[np.float64]
     masked: Flags
-    signs: NDArray[np.uint8]
+    signs: NDArray[np.uint16]
     steps: NDArray[np.int64]
     seconds: float = 0.0
     smallest: NDArray[np.float64] | None = None

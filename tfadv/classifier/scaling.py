@@ -33,7 +33,7 @@ class Scaling:
         text: The positions of the inputs that it takes as text.
         lowest: For each input that it takes the logarithm or root of, its position and limit.
         integer: The names of those that it takes as integers.
-        values: Each category that it knows as text, after its input's position.
+        values: Each category that it knows, as text, after its input's position.
     """
 
     centres: tuple[float, ...]
@@ -108,7 +108,9 @@ def of_transformer(fitted: Any) -> Scaling:
             known |= dict(zip(columns, zip(*centre_and_spread(first), strict=True), strict=False))
         for column, values in zip(columns, getattr(first, "categories_", ()), strict=False):
             known[column] = math.nan, 0.0
-            categories += [(column, str(value)) for value in values if isinstance(value, str)]
+            categories += [
+                (column, str(value)) for value in values if value == value and value is not None
+            ]
             text |= {column} if any(isinstance(value, str) for value in values) else set()
     names = getattr(fitted, "feature_names_in_", None)
     is_whole = not is_scaler(fitted)
@@ -173,7 +175,7 @@ def _of_named_inputs(model: Any, inputs: dict[str, Any]) -> Scaling:
     known: Known = {}
     values = []
     for layer, own in consumers:
-        if kind_of(layer) == "StringLookup":
+        if kind_of(layer) in ("StringLookup", "IntegerLookup"):
             values += [(i, str(value)) for i in own for value in layer.get_vocabulary(False)]
         if kind_of(layer) in _LOOKUPS:
             known |= dict.fromkeys(own, (math.nan, 0.0))

@@ -7,7 +7,7 @@ import numpy as np
 from tfadv.classifier.classifier import Classifier
 from tfadv.data.dataset import Column, Dataset
 from tfadv.data.labels import find, folded
-from tfadv.encoding import Encoding, TableEncoding
+from tfadv.encoding import Encoding
 from tfadv.encoding.table import as_number
 from tfadv.errors import InputError, listed
 from tfadv.result import UNITS, Unit
@@ -20,25 +20,22 @@ def with_the_models_values(data: Dataset, rules: Rules | None, classifier: Class
     """An attacker may choose a category that the model knows and that this table lacks."""
     if rules is None or not rules.allowed or data.columns is None:
         return data
-    known = list(classifier.encoding_for(data).cells)
-    for column in classifier.encoding.columns if classifier.encoding else ():
-        known += [(column.name, value) for value in column.values or ()]
-    if scaling := classifier.scaling:
-        names = scaling.names or data.column_names or ()
-        known += [(names[i], value) for i, value in scaling.values if i < len(names)]
+    known = _known_values(classifier, data, classifier.encoding_for(data))
     allowed = [name for name, _ in rules.allowed]
 
     def completed(column: Column) -> Column:
         if column.values is None or find([column.name], allowed)[0] < 0:
             return column
-        own = (value for name, value in known if value and folded(name) == folded(column.name))
+        own = (value for name, value in known if folded(name) == folded(column.name))
         new = [value for value in dict.fromkeys(own) if find([value], column.values)[0] < 0]
         return dataclasses.replace(column, values=(*column.values, *new))
 
     return dataclasses.replace(data, columns=tuple(map(completed, data.columns)))
 
 
-def settled(threat: Threat, data: Dataset, encoding: Encoding) -> tuple[Threat, tuple[Choice, ...]]:
+def settled(
+    threat: Threat, classifier: Classifier, data: Dataset, encoding: Encoding
+) -> tuple[Threat, tuple[Choice, ...]]:
     """The choices of category, and the threat with their columns closed to any other change."""
     rules = threat.rules
     if rules is None or not rules.allowed:
@@ -57,8 +54,10 @@ def settled(threat: Threat, data: Dataset, encoding: Encoding) -> tuple[Threat, 
         )
         if amounts.keys() & set(members)
     ]
-    for i in amounts:
-        if not any(i in choice.columns for choice in choices) and (codes := _codes(encoding, i)):
+    known = _known_values(classifier, data, encoding)
+    for i in amounts if data.columns else ():
+        codes = _codes((data.columns or ())[i], known)
+        if codes and not any(i in choice.columns for choice in choices):
             inside = [(code,) for code in codes if book.low[i] <= code <= book.high[i]]
             choices.append(Choice(book.names[i], (i,), tuple(inside)))
 
@@ -108,18 +107,42 @@ def in_words(threat: Threat, choices: tuple[Choice, ...]) -> dict[str, str] | No
     return said
 
 
+def _known_values(
+    classifier: Classifier, data: Dataset, encoding: Encoding
+) -> list[tuple[str, str]]:
+    """Each category that the model knows, after its column's name."""
+    known = [(name, value) for name, value in encoding.cells if value is not None]
+    for column in classifier.encoding.columns if classifier.encoding else ():
+        known += [(column.name, value) for value in column.values or ()]
+    if scaling := classifier.scaling:
+        names = scaling.names or data.column_names or ()
+        known += [(names[i], value) for i, value in scaling.values if i < len(names)]
+    return known
+
+
 def _with_groups(rules: Rules, data: Dataset) -> tuple[Rules, list[list[int]]]:
-    """A name such as service stands for the one-hot columns service_…, which are returned."""
+    """The one-hot groups that allowed names stand for, and the rules with a member for each."""
     names = list(map(str, rules.columns or ()))
+    table = data.table_sample()
+    is_binary = np.all((table == 0) | (table == 1), axis=0)
+
+    def group(stem: str, least: int) -> list[int]:
+        """The columns stem_…, if each row has at least so many ones in them, and at most one."""
+        members = [i for i, own in enumerate(names) if folded(own).startswith(f"{folded(stem)}_")]
+        members = [i for i in members if is_binary[i]]
+        ones = table[:, members].sum(axis=1)
+        return members if ones.min() >= least and ones.max() == 1 else []
+
     groups = []
     allow = {}
     for name, amount in rules.allowed:
-        members = [i for i, own in enumerate(names) if folded(own).startswith(f"{folded(name)}_")]
-        cells = data.table_sample()[:, members] if members else np.zeros((1, 0))
-        is_group = np.isin(cells, (0, 1)).all() and cells.sum(axis=1).max() == 1
-        if is_group and find([name], names)[0] < 0:
-            groups.append(members)
-            name = names[members[0]]
+        if find([name], names)[0] < 0:
+            members = group(name, 0)
+            name = names[members[0]] if members else name
+        else:
+            stems = (name[:end] for end, sign in enumerate(name) if sign == "_")
+            members = next(filter(None, (group(stem, 1) for stem in stems)), [])
+        groups += [members] * bool(members and members not in groups)
         allow[name] = amount
     return dataclasses.replace(rules, allow=allow), groups
 
@@ -137,13 +160,10 @@ def _of_group(book: Rulebook, members: list[int], data: Dataset) -> Choice:
     return Choice(name, tuple(members), tuple(tuple(option.tolist()) for option in options))
 
 
-def _codes(encoding: Encoding, i: int) -> list[float]:
-    """The numbers that stand for a column's categories; none for a column of numbers."""
-    if not isinstance(encoding, TableEncoding):
-        return []
-    column = encoding.columns[i]
+def _codes(column: Column, known: list[tuple[str, str]]) -> list[float]:
+    """The numbers that stand for a column's categories; none for a column of quantities."""
     if column.values is not None:
         return list(map(float, range(len(column.values))))
-    values = [as_number(value) for name, value in encoding.cells if name == column.name and value]
-    codes = [value for value in values if not np.isnan(value)]
+    values = {as_number(value) for name, value in known if folded(name) == folded(column.name)}
+    codes = sorted(value for value in values if not np.isnan(value))
     return [0.0, 1.0] if codes == [1.0] else codes

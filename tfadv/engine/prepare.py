@@ -80,7 +80,7 @@ def prepare(
         raise InputError("A target is one class, but the model has several labels.")
 
     complete, unit = limits.completed(threat, classifier, data, encoding)
-    complete, choices = allowed.settled(complete, data, encoding)
+    complete, choices = allowed.settled(complete, classifier, data, encoding)
     span = limits.pixel_span(complete, classifier, data, unit)
     unit, about_amounts = allowed.unit_of(complete, choices, unit)
     notes = [*_notes(data, classifier, threat, unit), *_model_notes(traced), *about_amounts]

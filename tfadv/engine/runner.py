@@ -147,7 +147,7 @@ class Runner:
             distance=np.zeros(len(shard)),
             masked=np.zeros(len(shard), bool),
             proved=np.zeros(len(shard), bool),
-            signs=np.zeros(len(shard), np.uint8),
+            signs=np.zeros(len(shard), np.uint16),
             steps=np.zeros(len(shard), np.int64),
             weight=shard.weight,
             evades=self.problem.benign is not None,

@@ -11,7 +11,7 @@ from tfadv.engine.categories import Categories
 from tfadv.engine.runner import Runner
 from tfadv.engine.shard import Shard
 from tfadv.engine.universal import scored
-from tfadv.result import Result
+from tfadv.result import Flags, Result, Sign
 from tfadv.utils.arrays import Floats
 
 
@@ -24,10 +24,28 @@ def at_budgets(runner: Runner, shard: Shard, method: Method) -> Iterator[Result]
     """
     problem = runner.problem
     if isinstance(method, Universal):
-        return scored(runner, shard, method)
-    if problem.choices or problem.threat.has_amount.any():
-        return _one_by_one(runner, runner.predicted(shard), method)
-    return _together(runner, shard, method)
+        results = scored(runner, shard, method)
+    elif problem.choices or problem.threat.has_amount.any():
+        results = _one_by_one(runner, runner.predicted(shard), method)
+    else:
+        results = _together(runner, shard, method)
+    if (book := shard.threat.book) is None:
+        return results
+    mask = np.not_equal(True if shard.threat.mask is None else shard.threat.mask, 0)
+    is_held = book.holds_back(np.asarray(shard.x, float), mask & problem.encoding.movable(shard.x))
+    return (_untested(result, is_held & ~result.success) for result in results)
+
+
+def _untested(result: Result, is_held: Flags) -> Result:
+    """A row that was not free to change shows nothing about the model."""
+    radius = result.proved_within
+    return dataclasses.replace(
+        result,
+        masked=result.masked | is_held,
+        signs=result.signs | is_held * np.uint16(Sign.HELD_BY_A_RULE),
+        proved=result.proved & ~is_held,
+        proved_within=None if radius is None else np.where(is_held, -np.inf, radius),
+    )
 
 
 def _one_by_one(runner: Runner, shard: Shard, method: Method) -> Iterator[Result]:

@@ -20,7 +20,7 @@ from tfadv.storage.schema import Json
 def with_threshold(classifier: Classifier, selection: Selection, options: Options) -> Classifier:
     """The classifier that raises an alarm on at most `false_positive_rate` of the benign samples.
 
-    Its threshold lies midway between two of their scores.
+    Its threshold lies just past the highest score that must pass, so it detects all that it can.
     """
     rate = options.false_positive_rate
     if options.benign is None or (rate is None and classifier.threshold is None):
@@ -52,7 +52,12 @@ def with_threshold(classifier: Classifier, selection: Selection, options: Option
             f"No threshold gives a false-positive rate of {rate:g}: the model is certain of an "
             f"alarm on {np.mean(suspicion == highest_passed):.2%} of the benign samples."
         )
-    threshold = float(sign * (highest_passed + lowest_flagged) / 2)
+    size = abs(highest_passed)
+    is_probability = np.isfinite(model.score_range[0])
+    rounding = 1e-6 * size + 1e-4 * (min(size, 1 - size) if is_probability else max(size, 1))
+    threshold = float(
+        sign * (highest_passed + min((lowest_flagged - highest_passed) / 2, rounding or 1e-6))
+    )
     return Classifier(classifier, threshold=threshold)
 
 

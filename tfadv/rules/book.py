@@ -17,7 +17,7 @@ from tfadv.rules.allowance import Allowance
 from tfadv.rules.amounts import Amount
 from tfadv.rules.linear import linear_relations
 from tfadv.rules.relations import Relation, parse
-from tfadv.utils.arrays import ArrayOrTensor, module_of
+from tfadv.utils.arrays import ArrayOrTensor, Floats, module_of
 
 Range = tuple[str, tuple[float, float]]
 
@@ -113,6 +113,13 @@ class Rulebook:
         movable = xp.stack(free, axis=1)
         low = xp.where(self.rising & (rows > self.low), rows, self.low)
         return movable, low, xp.where(self.falling & (rows < self.high), rows, self.high)
+
+    def holds_back(self, rows: Floats, movable: Flags) -> Flags:
+        """The rows in which `allowed` freezes all the `movable` cells, or any allowed one."""
+        wanted = movable & ~self.frozen & ~np.isnan(self._blanked(rows))
+        held = wanted & ~self.allowed(rows)[0]
+        is_whole = self.allowance is not None or np.all(held == wanted, axis=1)
+        return np.asarray(held.any(axis=1) & is_whole)
 
     def keeps(self, values: ArrayOrTensor, start: ArrayOrTensor) -> ArrayOrTensor:
         """Whether each changed row keeps to every rule that its `start` keeps to."""

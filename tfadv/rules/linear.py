@@ -25,7 +25,7 @@ class Linear(NamedTuple):
 
 
 def linear_relations(relations: Sequence[Relation], width: int) -> Linear:
-    """Those that are linear, apart from definitions, which are simply worked out."""
+    """Those that are linear. A definition is among them, since its own column has limits too."""
     trial = np.random.default_rng(0).uniform(1, 2, (2, width))
     points = list(np.concatenate([np.zeros((1, width)), np.eye(width), trial]).T)
     found = []
@@ -34,7 +34,7 @@ def linear_relations(relations: Sequence[Relation], width: int) -> Linear:
             excess = relation.left.value(points) - relation.right.value(points)
             weights = excess[1:-2] - excess[0]
             is_linear = np.allclose(trial @ weights + excess[0], excess[-2:], rtol=1e-9, atol=0)
-        if is_linear and np.isfinite(weights).all() and relation.defines is None:
+        if is_linear and np.isfinite(weights).all():
             found.append((weights, -excess[0], relation.equal, not relation.is_order))
     weights, limits, equal, sums = zip(*found, strict=True) if found else [()] * 4
     return Linear(

@@ -41,6 +41,8 @@ def repaired(book: Rulebook, values: tf.Tensor, start: tf.Tensor, integer: tf.Te
     for relation in book.relations:
         if (i := relation.defines) is not None:
             moved = tf.reduce_any([now[j] != was[j] for j in relation.right.columns], axis=0)
+            # A frozen total stays where its parts have traded places, to within rounding.
+            moved &= is_integer[i] | (now[i] != was[i]) | ~relation.holds(now)
             now[i] = tf.where(moved, on_grid(i, relation.right.value(now), tf.round), was[i])
     return tf.stack(now, axis=1)
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import numbers
+import os
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -66,9 +67,11 @@ class Rules:
     def load(cls, path: str | Path) -> "Rules":
         """Read a TOML file, or the shipped nsl-kdd, cicflowmeter, moore, iscx-tor or iscx-vpn."""
         shipped = {file.stem: file for file in Path(__file__).parent.glob("*.toml")}
-        file = Path(path) if Path(path).is_file() else shipped.get(str(path).lower())
+        file = Path(path) if os.path.isfile(path) else shipped.get(str(path).lower())
         if file is None:
-            raise InputError(f"There are no rules at {path}; tfadv has {listed(sorted(shipped))}.")
+            raise InputError(
+                f"There are no rules at {str(path)[:200]}; tfadv has {listed(sorted(shipped))}."
+            )
         if file.stat().st_size > _LARGEST_FILE:
             raise InputError(f"{path} is larger than the 1 MB that rules may take.")
         with explained(f"Cannot read {path}"), open_text(file, None) as text:

@@ -17,6 +17,7 @@ from tfadv.threat.channel import band_limited
 from tfadv.threat.feasible import feasible
 
 SUM_ERROR = {"l2": 1e-6, "l1": 1e-5}  # By what share float32 may get a norm wrong.
+_FINEST_SHARE = 2**-10
 
 
 class RegionArrays(NamedTuple):
@@ -232,20 +233,26 @@ class Region:
         if not tangled_columns.any():
             return self.clip(self._delta(mended(delta)))
 
-        def shorter(share: tf.Tensor, kept: tf.Tensor, done: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            values = mended(delta * tf.where(tangled_columns, share, 1.0))
+        def shorter(share: tf.Tensor, stride: tf.Tensor, kept: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            values = mended(delta * tf.where(tangled_columns, share[:, None], 1.0))
             change = self._delta(values)
             projected = self.project(change)
             inside = tf.reduce_all(abs(projected - change) <= 1e-6 * abs(change), axis=1)
-            valid = ~done & inside & book.keeps(values, start)
-            return share - 0.25, choose(valid, projected, kept), done | valid
+            valid = inside & book.keeps(values, start)
+            # Halving ends just short of the longest valid share. Failing any, the last try is 0.
+            share = tf.minimum(share + tf.where(valid, stride, -stride), 1)
+            return (
+                tf.where(share > _FINEST_SHARE, share, 0.0),
+                stride / 2,
+                choose(valid, projected, kept),
+            )
+
+        def goes_on(share: tf.Tensor, stride: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+            return (stride == 0.5) | ((stride >= _FINEST_SHARE / 2) & tf.reduce_any(share < 1))
 
         # Where mending leaves the region, try a shorter change of the columns concerned.
-        return tf.while_loop(
-            lambda share, _, done: (share >= 0) & ~tf.reduce_all(done),
-            shorter,
-            (tf.constant(1.0), tf.zeros_like(delta), tf.zeros(delta.shape[0], tf.bool)),
-        )[1]
+        first = tf.ones(delta.shape[0]), tf.constant(0.5), tf.zeros_like(delta)
+        return tf.while_loop(goes_on, shorter, first)[2]
 
     def onto_sums(self, delta: tf.Tensor) -> tf.Tensor:
         """About the nearest point that keeps to the linear relations of several columns."""

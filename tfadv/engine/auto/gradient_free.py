@@ -11,6 +11,7 @@ from tfadv.result import Flags, Index
 from tfadv.utils.arrays import Features, Floats
 
 _FEW_VALUES = 128
+_QUERIES_A_VALUE = 200
 _CHAINS = 32
 _ROUNDS = 4
 _FINE = 0.1  # Square's first share of the sample, near a point that is good already.
@@ -23,11 +24,17 @@ class GradientFree:
     def __init__(self, trials: Trials, auto: Auto):
         self.trials = trials
         self.queries = auto.queries
+        self.width = trials.width
+        book = trials.shard.threat.book
+        self.has_allowance = bool(book and book.allowance)
+        if book and book.allowance:  # Only these values change, so fewer queries cover them.
+            self.width = int(np.sum(book.allowance.columns & ~trials.problem.is_chosen)) or 1
+            self.queries = min(auto.queries, _QUERIES_A_VALUE * self.width)
 
     @property
     def covers_every_value(self) -> bool:
         """Whether the queries are enough to try each value at both ends."""
-        return 2 * self.trials.width <= self.queries
+        return 2 * self.width <= self.queries
 
     def from_scratch(self, index: Index, budget: Floats, by_columns: bool = True) -> Flags:
         """For samples with no gradient to trust. Returns those whose margin ever rose."""
@@ -53,7 +60,7 @@ class GradientFree:
         kind = {"linf": RayS, "l2": CGBA}.get(trials.shard.threat.norm)
         if kind is None or not len(index):
             return np.zeros(len(index), bool)
-        chains = int(np.clip(self.queries // max(16 * trials.width, 600), 1, 8))
+        chains = int(np.clip(self.queries // max(16 * self.width, 600), 1, 8))
         attack = kind(queries=self.queries // chains)
         ends = trials.run(
             attack,
@@ -69,7 +76,7 @@ class GradientFree:
 
     def by_scores(self, index: Index, budget: Floats) -> Flags:
         """For a model whose every call costs. Returns the samples whose margin ever rose."""
-        if self.trials.width > _FEW_VALUES or not len(index):
+        if self.width > _FEW_VALUES or not len(index):
             return self.from_scratch(index, budget, by_columns=False)
         none = np.zeros_like(self.trials.region.origin[index])
         clean = self._run(Square(steps=1), index, budget, none).margin
@@ -84,6 +91,8 @@ class GradientFree:
         ends = self._run(Columns(steps=self.queries), index[twice], budget[twice], starts)
         top = best_of_each(twice, ends.margin)
         self.polish(index, budget, ends.best[top], share=_BOLD)
+        if self.has_allowance:  # For trees, the best value may lie anywhere within an amount.
+            self.wander(index, budget, ends.best[top])
         return ends.margin[top] > clean
 
     def by_columns(self, index: Index, budget: Floats, start: Features) -> Features:
@@ -92,7 +101,7 @@ class GradientFree:
 
     def wander(self, index: Index, budget: Floats, start: Features) -> None:
         """For a margin that moves in jumps. Over many values, those average out."""
-        if self.trials.width <= _FEW_VALUES and len(left := self._unbroken(index, budget)):
+        if self.width <= _FEW_VALUES and len(left := self._unbroken(index, budget)):
             attack = Columns(steps=self.queries, wanders=True)
             self._run(attack, index[left], budget[left], start[left])
 

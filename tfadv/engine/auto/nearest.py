@@ -68,7 +68,8 @@ def _by_queries(suite: Suite, index: Index, limit: Floats) -> None:
     met = suite.free.along_the_boundary(index, limit[index])
     # To meet no other class at any distance is evidence too, but a target may be a small region.
     is_plain = trials.shard.threat.norm in ("linf", "l2")
-    is_tested[index] = met | (is_plain and not trials.problem.goal.targeted)
+    is_wide = trials.problem.target is None or trials.problem.benign is not None
+    is_tested[index] = met | (is_plain and is_wide)
     has_scores = suite.model.access(trials.batch_size) is Access.SCORES
     left = index if has_scores or not is_plain else index[:0]
     for _ in budgets.T if np.isfinite(budgets).all() else range(_ROUNDS if is_sparse else 2):
