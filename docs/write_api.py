@@ -26,7 +26,7 @@ _INTRODUCTION = """# API reference
 
 
 def text() -> str:
-    public = {name: getattr(tfadv, name) for name in tfadv.__all__}
+    public = {name: getattr(tfadv, name) for name in dir(tfadv)}
     classes = {name: each for name, each in public.items() if inspect.isclass(each)}
     attacks = {k: v for k, v in classes.items() if issubclass(v, tfadv.attacks.Method)}
     sections: dict[str, dict[str, Any]] = {

@@ -150,6 +150,7 @@ def _save_shown(
         "y": result.y[places],
         "prediction": result.prediction[places],
         "columns": data.column_names,
+        "values": data.columns and [column.values for column in data.columns],
         "files": None if data.files is None else data.files[index],
         "credits": data.credits(index),
     }

@@ -39,9 +39,7 @@ def show(run: Run, shown: Shown, source: Path, out: Path) -> list[Block]:
         )
     ]
     if shown["columns"]:
-        return [
-            Table("examples", caption(run, shown), *_changes(shown["columns"], titles, was, now))
-        ]
+        return [Table("examples", caption(run, shown), *_changes(shown, titles, was, now))]
     kind = run.get("kind") or with_kind(Dataset(x=was)).kind  # Not recorded before 0.4.0.
     pictures = kind == "image" and has_image_layout(was.shape, was.dtype)
     panels = _frame if kind == "radio" else _image if pictures else _values
@@ -61,18 +59,25 @@ def _short(text: str) -> str:
 
 
 def _changes(
-    names: list[str], titles: list[str], was: np.ndarray, now: np.ndarray
+    shown: Shown, titles: list[str], was: np.ndarray, now: np.ndarray
 ) -> tuple[list[str], list[list[str]]]:
     """The cells that changed most, as a share of their size."""
+    names = shown["columns"] or []
+    values = shown.get("values") or [None] * len(names)
+
+    def text(i: int, cell: float) -> str:
+        known = values[i]
+        return "" if np.isnan(cell) else known[int(cell)] if known else f"{cell:.7g}"
+
     rows = []
     for title, a, b in zip(titles, was, now, strict=True):
-        changed = np.flatnonzero((a != b) & ~np.isnan(a))
+        changed = np.flatnonzero((a != b) & ~np.isnan(b))
         share = abs(b - a)[changed] / (abs(a) + abs(b))[changed]
         first = changed[np.argsort(-share, kind="stable")][:_CELLS_SHOWN]
-        cells = [[names[i], f"{a[i]:.7g}", f"{b[i]:.7g}"] for i in first]
+        cells = [[names[i], text(i, a[i]), text(i, b[i])] for i in first]
         cells += [[f"{len(changed) - len(first)} more", "", ""]] * (len(changed) > len(first))
         rows += [[title * (not k), *each] for k, each in enumerate(cells)]
-    return ["example", "column", "clean", "adversarial"], rows
+    return ["example", "column", "before", "after"], rows
 
 
 def _frame(row: Sequence[Axes], clean: np.ndarray, example: np.ndarray) -> None:

@@ -123,10 +123,10 @@ def threat(run: Run) -> list[str]:
     """What the attacker may do, and is after."""
     settings = run["settings"]
     eps = headline(run)["eps"]
-    said = [f"The attacker may {_reach(run, eps)}."]
+    said = [f"The attacker may {_reach(run, eps)}."] * (run["unit"] != "amount" or eps != 1)
     if allowed := settings.get("allow"):
         said.append(
-            f"Only these columns change: {_few([f'{k} ({v})' for k, v in allowed.items()])}."
+            f"The attacker controls only {_few([f'{k} ({v})' for k, v in allowed.items()])}."
         )
     elif examples := _in_own_units(run, eps):
         said.append(f"From a column's median, that is {examples}.")

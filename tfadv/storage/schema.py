@@ -168,6 +168,7 @@ class Shown(TypedDict):
     y: list[int | list[int]]
     prediction: list[int | list[int]]
     columns: list[str] | None
+    values: NotRequired[list[list[str] | None] | None]
     files: list[str] | None
     credits: list[str]
 
