@@ -79,6 +79,14 @@ def test_amounts_give_the_closed_form(attack):
     assert run["false_positives"]["rate"] == np.mean(score(table[table.label != "bad"]) > 0)
 
 
+def test_an_integer_reaches_its_amount_under_a_logarithmic_scaling():
+    table = flows()[["bytes"]]
+    model = tfadv.Classifier(lambda x: (x - 9) * [0, 1], encoding=TableEncoding.fit(table))
+    threat = Threat("linf", rules=Rules(allow={"bytes": 60}, integer=["bytes"]))
+    result = tfadv.run(model, table, threat=threat, attack="fgsm")
+    np.testing.assert_array_equal(result.adversarial - result.original, 60)
+
+
 def test_amounts_are_in_own_units_under_a_logarithmic_scaling():
     table = flows()[["bytes", "label"]]
     encoding = TableEncoding.fit(table)

@@ -1,8 +1,9 @@
 """Attack a row whose categories may change. Each version of it is then a sample like any other."""
 
 import dataclasses
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -25,7 +26,8 @@ from tfadv.utils.arrays import Floats
 Plain = Callable[[Shard, Method], Result]
 
 _WAVES = (1, 3, 8)  # How many of a row's versions are attacked in each round, the nearest first.
-_MOST_OPEN = 64  # A row with more versions that the bounds leave open is not proved.
+_MOST_OPEN = 256  # A row with more versions that the bounds leave open is not proved.
+_FEW_NUMBERS = 8
 _VALUES_AT_ONCE = 2**21
 
 
@@ -81,7 +83,7 @@ class Categories:
         is_safe = np.zeros(len(result), bool)
         for index in self._parts(self._unbroken(), self._version_count):
             is_safe[index] = self._try_every_version(index, worst[index])
-        self._attack_the_nearest(self._unbroken(has_numbers), worst)
+        self._attack_the_nearest(self._unbroken(has_numbers), worst, constraints)
 
         auto = self.method
         if isinstance(auto, Auto) and auto.proofs and why_no_proof(self.problem, auto) is None:
@@ -107,8 +109,8 @@ class Categories:
         has_gaps = np.bincount(samples, ~answered, len(index)) > 0
         return ~has_gaps & (self.is_exhaustive and not self.problem.model.is_random)
 
-    def _attack_the_nearest(self, left: Index, worst: Floats) -> None:
-        """Versions rank by their margin, with the numbers as they are or as scouted."""
+    def _attack_the_nearest(self, left: Index, worst: Floats, constraints: Constraints) -> None:
+        """Versions rank by their highest margin over a few settings of the numbers."""
         method = self.method
         if isinstance(method, Auto) and method.prove is not None:
             method = dataclasses.replace(method, prove=0)
@@ -117,8 +119,9 @@ class Categories:
         scouted = self._scouted(left, worst)
         for index in self._parts(left, self._version_count):
             versions, feasible = self._versions(index, worst[index])
-            moved = np.where(self.problem.is_chosen, versions, scouted[index, None])
-            margins = np.fmax(self._margins(index, versions), self._margins(index, moved))
+            settings = self.rows[index], scouted[index], *self._ends(index, constraints)
+            moved = (np.where(self.problem.is_chosen, versions, each[:, None]) for each in settings)
+            margins = np.fmax.reduce([self._margins(index, each) for each in moved])
             order = np.argsort(np.where(feasible, -margins, np.nan), kind="stable")[
                 :, : sum(_WAVES)
             ]
@@ -128,6 +131,20 @@ class Categories:
             left = left[~self.result.success[left]]
             samples, numbers = np.nonzero(is_version[left][:, wave])
             self._attack(left[samples], ranked[left[samples], wave[numbers]], method)
+
+    def _ends(self, index: Index, constraints: Constraints) -> Iterator[Floats]:
+        """The rows with each allowed number in turn at each end of its budget, if they are few."""
+        assert self.book.allowance is not None
+        (numbers,) = np.nonzero(self.book.allowance.columns & ~self.problem.is_chosen)
+        eps = np.nan_to_num(constraints.arrays.eps[index, None], posinf=1)
+        for column, way in itertools.product(
+            numbers if len(numbers) <= _FEW_NUMBERS else (), (-1, 1)
+        ):
+            delta = way * eps * (np.arange(self.rows.shape[1]) == column)
+            if (
+                delta := delta.clip(constraints.arrays.low[index], constraints.arrays.high[index])
+            ).any():
+                yield np.asarray(constraints.examples(index, delta), float)
 
     def _scouted(self, index: Index, worst: Floats) -> Floats:
         """The rows after a few gradient steps from their worst categories."""
@@ -140,7 +157,7 @@ class Categories:
         return scouted
 
     def _prove(self, index: Index, auto: Auto) -> None:
-        """A row is proved once all its versions are: by bounds, or else within the seconds."""
+        """A row is proved once all its versions are: by bounds, or else `Auto` takes them up."""
         versions, feasible = self._versions(index, self.rows[index])
         samples, numbers = np.nonzero(feasible)
         rows = versions[samples, numbers]
@@ -153,8 +170,8 @@ class Categories:
             prover.bound(np.arange(len(shard)), budget, quick_first=True).any(axis=1)
         )
         is_worth = is_open & (np.bincount(samples, is_open)[samples] <= _MOST_OPEN)
-        if auto.prove and is_worth.any():
-            seconds = auto.prove * len(index) / is_worth.sum()
+        if is_worth.any():
+            seconds = auto.prove and auto.prove * len(index) / is_worth.sum()
             proving = dataclasses.replace(auto, prove=seconds)
             is_open[is_worth] = ~self._attack(index[samples[is_worth]], rows[is_worth], proving)
         self.result.proved[index] = np.bincount(samples, is_open, len(index)) == 0

@@ -157,6 +157,7 @@ class Constraints:
         xp = module_of(self.x)
         multiple = np.nan_to_num(np.reshape(budget, (-1, 1)), posinf=1.0)
         reach = multiple * allowance.reach(self.values)
+        reach = xp.where(self.integer, xp.floor(reach * (1 + 1e-12)), reach)
         ends = self.values - reach, self.values + reach
         room = xp.maximum(*(abs(self.encoding.scale(end) - self.features) for end in ends))
         unit = (1 + _SLACK) * room / np.where(multiple > 0, multiple, 1)

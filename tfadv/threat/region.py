@@ -17,6 +17,7 @@ from tfadv.threat.channel import band_limited
 from tfadv.threat.feasible import feasible
 
 SUM_ERROR = {"l2": 1e-6, "l1": 1e-5}  # By what share float32 may get a norm wrong.
+_HAIR = 4e-7
 _FINEST_SHARE = 2**-10
 
 
@@ -289,7 +290,8 @@ class Region:
 
         inner = rounded(whole)
         outer = rounded(whole + 1)
-        outer = tf.where(self.clip(outer) == outer, outer, inner)
+        inside = self.clip(outer)  # A bound in float32 may miss a whole step by a hair.
+        outer = tf.where(abs(inside - outer) <= _HAIR * abs(outer), inside, inner)
         rest = tf.cast(abs(change) - whole, tf.float32)
         near = tf.where(rest > 0.5, outer, inner)
         if self.norm in SUM_ERROR:

@@ -140,6 +140,7 @@ class Suite:
         rose = self.free.from_scratch(index[suspect], budget[suspect])
         self.result.masked[index[suspect]] = ~(rose & self.free.covers_every_value)
         jumps = (ascent.signs & _JUMPS != 0) & ascent.within_reach
+        jumps |= self.free.has_allowance  # A wide amount may span several peaks.
         self.free.wander(index[jumps], budget[jumps], ascent.best[jumps])
 
         if self.trials.shard.threat.rules and len(left := np.flatnonzero(ascent.unbroken)):
