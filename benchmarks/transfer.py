@@ -14,15 +14,15 @@ TARGETS = ("resnet18", "inception_v4", "inception_resnet_v2")
 def main(
     images: Path,
     *,
-    attack: Sequence[str] = ("pertom", "mifgsm", "sia", "bsr"),
+    attack: Sequence[str] = ("pertom", "bsr", "autotransfer=50", "autotransfer"),
     rows: int = 100,
     bfloat16: bool = False,
 ) -> None:
-    """Run each attack with a budget of 8 and 10 steps.
+    """Run each attack with a budget of 8.
 
     Args:
         images: Labelled ImageNet photographs that the models get right, from datasets/imagenet.py.
-        attack: An attack's name; repeat it for several.
+        attack: An attack's name, or NAME=STEPS; repeat it for several.
         rows: How many photographs to use.
         bfloat16: Search in reduced precision.
     """
@@ -32,8 +32,10 @@ def main(
     targets = [tfadv.models.pretrained(name) for name in TARGETS]
     headings = ["Attack", "Gradients", "s an image", "White-box", *TARGETS, "Mean black-box"]
     print(tfadv.reporting.markdown(headings, []))
-    for name in attack:
-        result = tfadv.run(source, data, attack=name, threat=threat)
+    for name, _, steps in (each.partition("=") for each in attack):
+        settings = {"steps": int(steps)} if steps else {}
+        method = tfadv.attacks.named(name, **settings)
+        result = tfadv.run(source, data, attack=method, threat=threat)
         fooled = np.array([target.predict(result.adversarial) != data.y for target in targets])
         rate, margin = tfadv.metrics.mean_and_margin(fooled.mean(axis=0))
         cells = [name, f"{result.steps.mean():g}", f"{result.seconds / len(data):.2f}"]

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.ndimage
 import scipy.stats
 import tensorflow as tf
@@ -98,7 +99,8 @@ def test_the_perlin_start_is_four_octaves_tinted_with_the_mean_colour():
 
 
 def cut(x, shares, turns, axis):
-    """Blocks with the lengths `shares`, read from `x` in the order `turns`."""
+    """Blocks with lengths in the ratios 1 + `shares`, read from `x` in the order `turns`."""
+    shares = 1 + shares
     lengths = np.diff(np.rint(np.r_[0, np.cumsum(shares) / shares.sum()] * x.shape[axis])).astype(
         int
     )
@@ -115,7 +117,7 @@ def test_shuffle_and_rotate():
 
     def turned(block, angle):
         options = {"reshape": False, "order": 0, "mode": "grid-constant"}
-        return scipy.ndimage.rotate(block, -angle, **options) if block.size else block
+        return scipy.ndimage.rotate(block, -angle, **options)
 
     for r, image in enumerate(x):
         strips = [
@@ -132,6 +134,49 @@ def test_a_signal_is_only_shuffled():
     draws = random.uniform(task.keys, (2, 3)).numpy()
     expected = [np.hstack(cut(frame, *draw, 1)) for frame, draw in zip(x, draws, strict=True)]
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(("side", "shortest"), [(5, 1), (299, 59)])
+def test_no_shuffled_block_is_under_a_fifth_of_the_side(side, shortest):
+    x = np.tile(np.arange(side, dtype=np.float32), (300, 1))
+    task = task_for(x)
+    found = transforms.shuffle_and_rotate(3)(task, tf.constant(x), task.keys).numpy()
+    runs = [np.diff(np.r_[-1, np.flatnonzero(np.diff(row) != 1), side - 1]) for row in found]
+    assert min(map(min, runs)) >= shortest
+    assert np.mean([len(each) == 3 for each in runs]) > 0.4  # Half the orders part all neighbours.
+
+
+def test_turning_zooming_and_shifting_is_an_affine_map():
+    x = pixels((40, 33))
+    task = task_for(x)
+    found = transforms.bend_and_turn(0, 20, 1.35, 0.05)(task, tf.constant(x), task.keys).numpy()
+    draws = 2 * random.uniform(task.keys, (6,)).numpy() - 1
+    sides = np.array(x.shape[1:])
+    middle = (sides - 1) / 2
+    for image, got, draw in zip(x, found, draws, strict=True):
+        scale = 1.35 ** draw[0]
+        matrix = scale * scipy.linalg.expm(np.radians(20 * draw[1]) * np.array([[0, -1], [1, 0]]))
+        offset = middle - matrix @ middle + sides * (abs(1 - scale) / 2 + 0.05) * draw[4:]
+        options = {"order": 0, "mode": "grid-constant"}
+        expected = scipy.ndimage.affine_transform(image, matrix, offset, **options)
+        assert np.mean(got == expected) > 0.995
+
+
+def test_a_bend_holds_the_edges_and_moves_the_centre():
+    x = np.tile(np.indices((41, 61), np.float32), (12, 1, 1, 1))  # Each point holds its place.
+    task = task_for(x)
+    moved = transforms.bend_and_turn(0.15, 0, 1, 0)(task, tf.constant(x), task.keys).numpy() - x
+    assert not moved[:, :, [0, -1]].any() and not moved[..., [0, -1]].any()
+    draws = 2 * random.uniform(task.keys, (6,)).numpy() - 1
+    np.testing.assert_array_equal(moved[..., 20, 30], np.rint(0.15 * draws[:, 2:4] * (41, 61)))
+
+
+def test_a_delay_rolls_i_and_q_together():
+    x = pixels((2, 64), 100)
+    task = task_for(x)
+    found = transforms.delay(1 / 16)(task, tf.constant(x), task.keys).numpy()
+    matches = np.array([(found == np.roll(x, lag, 2)).all((1, 2)) for lag in range(-4, 5)])
+    assert matches.any(axis=0).all() and matches.any(axis=1).all()
 
 
 def test_block_operations():

@@ -12,7 +12,7 @@ from tfadv.classifier.model import Access, Model
 from tfadv.errors import InputError
 from tfadv.ops import random
 from tfadv.ops.batch import Function
-from tfadv.storage.schema import Norm
+from tfadv.storage.schema import Kind, Norm
 from tfadv.threat.goal import Goal
 from tfadv.threat.region import Region
 
@@ -32,6 +32,9 @@ class Task:
         early_stop: Whether a sample may stop before its steps run out.
         logits: The searched model, for what an attack works out once at the start.
         model: The model as a whole, for more than its logits.
+        kind: What kind of data the samples are.
+        feature_shape: That of the hidden layer that `Attack.feature_weights` weighs, if the
+            searched model shows one.
     """
 
     region: Region
@@ -42,6 +45,8 @@ class Task:
     early_stop: bool
     logits: Function
     model: Model
+    kind: Kind | None = None
+    feature_shape: tuple[int, ...] | None = None
 
     @property
     def targeted(self) -> bool:
@@ -73,6 +78,7 @@ class Feedback(NamedTuple):
     gradient: tf.Tensor | None
     fooled: tf.Tensor
     noise: tf.Tensor  # The margin within which rounding may decide the verdict.
+    feature_gradient: tf.Tensor | None = None  # For an attack that gives `feature_weights`.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -157,7 +163,7 @@ class Attack(Method, abc.ABC):
         """Whether gradients are taken through `view`."""
         return False
 
-    def view(self, point: tf.Tensor, step: tf.Tensor, task: Task) -> tf.Tensor:
+    def view(self, point: tf.Tensor, state: State, step: tf.Tensor, task: Task) -> tf.Tensor:
         """What the model is shown in place of `point`."""
         return point
 
@@ -167,6 +173,10 @@ class Attack(Method, abc.ABC):
 
     def objective(self, logits: tf.Tensor, state: State, task: Task) -> tf.Tensor | None:
         """What to take the gradient of: a number a sample, k numbers a sample, or None for none."""
+        return None
+
+    def feature_weights(self, state: State) -> tf.Tensor | None:
+        """Weights for a hidden layer's features, whose weighted sum is added to the objective."""
         return None
 
     @abc.abstractmethod

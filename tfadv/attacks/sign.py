@@ -70,6 +70,11 @@ class BIM(Attack):
     def recipe(self) -> Recipe:
         return Recipe()
 
+    def step_share(self) -> tf.Tensor:
+        """The default step, as a share of the budget."""
+        share = 1 / tf.cast(self.steps, tf.float32)
+        return share if self.transfers else tf.clip_by_value(2.5 * share, 0.25, 1)
+
     def init(self, task: Task) -> State:
         recipe = self.recipe()
         label = task.label if task.targeted or recipe.aim is None else recipe.aim(task)
@@ -91,7 +96,7 @@ class BIM(Attack):
     def distorts(self) -> bool:
         return self.recipe().transform is not None
 
-    def view(self, point: tf.Tensor, step: tf.Tensor, task: Task) -> tf.Tensor:
+    def view(self, point: tf.Tensor, state: State, step: tf.Tensor, task: Task) -> tf.Tensor:
         transform = self.recipe().transform
         return point if transform is None else transform(task, point, task.keys_at(step))
 
@@ -123,11 +128,7 @@ class BIM(Attack):
             mean = region.per_sample(tf.reduce_mean(abs(flatten(gradient)), axis=1))
             gradient = recipe.momentum * state["velocity"] + tf.math.divide_no_nan(gradient, mean)
             state["velocity"] = gradient
-        length = self.step_size
-        share = 1 / tf.cast(self.steps, tf.float32)
-        if length is None:
-            share = share if self.transfers else tf.clip_by_value(2.5 * share, 0.25, 1)
-            length = region.eps * share
+        length = region.eps * self.step_share() if self.step_size is None else self.step_size
         direction = region.steepest(gradient * state.get("mask", 1.0))
         return {**state, "delta": region.project(state["delta"] + length * direction)}
 

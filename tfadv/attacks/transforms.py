@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 from tfadv.attacks.base import Task
@@ -47,7 +48,8 @@ def resize_and_pad(probability: float = 0.5, growth: float = 330 / 299) -> Trans
 def shuffle_and_rotate(blocks: int = 3, degrees: float = 24.0) -> Transform:
     """BSR's transform: cut each axis at random into `blocks`, shuffle them, and turn each a little.
 
-    Each strip of an image is cut in its own way. A signal's blocks are only shuffled.
+    The blocks' lengths are in the ratios of uniform draws from 1 to 2. Each strip of an image is
+    cut in its own way. A signal's blocks are only shuffled.
     """
 
     def transform(task: Task, x: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
@@ -60,7 +62,8 @@ def shuffle_and_rotate(blocks: int = 3, degrees: float = 24.0) -> Transform:
             shares, turns = tf.unstack(
                 random.uniform(keys, (2, blocks**axis, blocks), axis), axis=1
             )
-            ends = tf.cumsum(shares, axis=2) / tf.reduce_sum(shares, axis=2, keepdims=True)
+            ends = tf.cumsum(1 + shares, axis=2)
+            ends /= ends[..., -1:]
             edges = tf.cast(tf.round(tf.pad(ends, _ONE_BEFORE) * side), tf.int32)
             block, offset, length = _locate(grid, axis, edges, block)
             # A block is read from behind those that draw an earlier turn.
@@ -117,6 +120,58 @@ def block_operations(blocks: int = 3) -> Transform:
         noise = (2 * random.uniform(keys, moved.shape[1:], rank + 1) - 1) * (high - low) * 16 / 255
         noisy = tf.minimum(tf.maximum(moved + noise, low), high)
         return grid.restore(tf.where((way == 2 * rank + 2)[..., None], noisy, moved))
+
+    return transform
+
+
+def bend_and_turn(
+    bend: float = 0.15, degrees: float = 20.0, zoom: float = 1.35, shift: float = 0.05
+) -> Transform:
+    """Bend an image as DeCowA does, then turn, zoom and shift it, each by a random amount.
+
+    The bend holds the edges, and moves the centre by up to `bend` of a side. The zoom is by up to
+    that factor either way. The shift is up to `shift` of a side beyond the room that the zoom
+    leaves. It takes the nearest point, and leaves a sample without two long axes as it is.
+    """
+
+    def transform(task: Task, x: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+        grid = Grid(task.region.shape)
+        if len(grid.sides) != 2:
+            return x
+        draws = 2 * random.uniform(keys, (6, 1, 1)) - 1
+        zooming, turning, *moves = tf.unstack(draws, axis=1)
+        scale = zoom**zooming
+        angle = math.radians(degrees) * turning
+        height, width = grid.sides
+        u = np.arange(height, dtype=np.float32)[:, None] - (height - 1) / 2
+        v = np.arange(width, dtype=np.float32) - (width - 1) / 2
+        bulge = bend * np.cos(np.pi * u / (height - 1)) * np.cos(np.pi * v / (width - 1))
+        u = u + height * moves[0] * bulge
+        v = v + width * moves[1] * bulge
+        turned = tf.cos(angle) * u - tf.sin(angle) * v, tf.sin(angle) * u + tf.cos(angle) * v
+        room = abs(1 - scale) / 2 + shift
+        sources = []
+        inside = tf.constant(True)
+        for side, offset, move in zip(grid.sides, turned, moves[2:], strict=True):
+            at = tf.round((side - 1) / 2 + scale * offset + side * room * move)
+            sources.append(tf.cast(at, tf.int32))
+            inside &= (at >= 0) & (at < side)
+        return grid.restore(warp(grid.arrange(x), sources, inside, 0.0))
+
+    return transform
+
+
+def delay(share: float = 1 / 16) -> Transform:
+    """Roll each long axis by up to `share` of its length, either way."""
+
+    def transform(task: Task, x: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+        grid = Grid(task.region.shape)
+        sources = []
+        for axis, side in enumerate(grid.sides):
+            most = round(share * side)
+            lag = _below(random.uniform(keys, (1,), axis), 2 * most + 1) - most
+            sources.append(grid.along(axis, (tf.range(side) - lag) % side))
+        return grid.restore(warp(grid.arrange(x), sources, tf.constant(True), 0.0))
 
     return transform
 

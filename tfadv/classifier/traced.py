@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfadv.classifier.batch_size import BatchSizes
 from tfadv.classifier.failures import failures_of_the_model
+from tfadv.classifier.features import showing_features
 from tfadv.classifier.model import Access, Labelling, SearchModel
 from tfadv.errors import InputError, NotTraceable, explained
 from tfadv.graph import head, kernels, smoothing, threads, tuning, xla
@@ -203,7 +204,8 @@ class TracedModel:
             compiled = on_gpu() or (sizes.recurrent and xla.suits_loop(self._graph))
             return dataclasses.replace(exact, xla=compiled, fallback=copy)
         search = self._of_copy(copy.rewritten, batch_size, bfloat16)
-        return dataclasses.replace(search, rounds=smoothing.rounds(copy.frozen))
+        search = dataclasses.replace(search, rounds=smoothing.rounds(copy.frozen))
+        return showing_features(search, copy.rewritten, bfloat16)
 
     @full_precision()
     def _smoothed(self, batch_size: int) -> SearchModel | None:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfadv.attacks.base import Attack, Feedback, State, Task
 from tfadv.attacks.label_only import LabelOnly
+from tfadv.classifier.features import FeatureModel
 from tfadv.classifier.model import SearchModel
 from tfadv.engine.gradients import gradients, usable
 from tfadv.engine.problem import Problem
@@ -85,6 +86,7 @@ class Kernel:
     ):
         self.kept = search.kernels
         self.model = problem.model
+        self.kind = problem.data.kind
         self.goal = problem.goal
         self.encoding = problem.encoding
         self.norm = problem.threat.norm
@@ -134,15 +136,7 @@ class Kernel:
     def _step(self, attack: Attack, task: Task, old: Progress) -> Progress:
         region = task.region
         delta = self._fused(region.repair, task)(old.state["delta"])
-        with tf.GradientTape(persistent=True) as tape:
-            tape.watch(delta)
-            point = region.point(delta)
-            if attack.distorts:
-                view = self._fused(lambda x, step: attack.view(x, step, task), task)
-                point = view(point, old.step)
-            logits = self._logits(task, old, point, attack.softness(old.state))
-            objective = attack.objective(logits, old.state, task)
-        gradient = None if objective is None else gradients(tape, objective, delta)
+        logits, objective, gradient, feature_gradient = self._query(attack, task, old, delta)
 
         def settle(
             old: Progress,
@@ -150,6 +144,7 @@ class Kernel:
             logits: tf.Tensor,
             objective: tf.Tensor | None,
             gradient: tf.Tensor | None,
+            feature_gradient: tf.Tensor | None,
         ) -> Progress:
             zero_gradient = tf.zeros_like(old.zero_gradient)
             if gradient is not None:
@@ -158,7 +153,9 @@ class Kernel:
             new, fooled, noise = self._record(attack, task, old, delta, logits)
             if attack.distorts:  # These logits say nothing of the point itself.
                 new = old
-            feedback = Feedback(old.step, logits, objective, gradient, fooled, noise)
+            feedback = Feedback(
+                old.step, logits, objective, gradient, fooled, noise, feature_gradient
+            )
             state, done = attack.update(old.state, feedback, task)
             state = {**state, "delta": region.onto_sums(state["delta"])}
             new = new._replace(
@@ -166,13 +163,48 @@ class Kernel:
             )
             return _unless_done(old, new)
 
-        new = self._fused(settle, task)(old, delta, logits, objective, gradient)
+        new = self._fused(settle, task)(old, delta, logits, objective, gradient, feature_gradient)
         if attack.looks_ahead or (attack.distorts and task.early_stop):
             delta = self._fused(region.repair, task)(new.state["delta"])
             logits = self._logits(task, old, region.point(delta))
             new, fooled, _ = self._record(attack, task, new, delta, logits)
             new = _unless_done(old, new._replace(done=new.done | fooled))
         return new
+
+    def _query(
+        self, attack: Attack, task: Task, old: Progress, delta: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor | None, tf.Tensor | None, tf.Tensor | None]:
+        """The logits, the objective, and its gradients by `delta` and by the hidden features."""
+        state = old.state
+        softness = attack.softness(state)
+        weights = attack.feature_weights(state)
+        model = None if weights is None else self._feature_model
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(delta)
+            point = task.region.point(delta)
+            if attack.distorts:
+                view = self._fused(lambda x, state, step: attack.view(x, state, step, task), task)
+                point = view(point, state, old.step)
+            if model is None:
+                logits = self._logits(task, old, point, softness)
+            else:
+                logits, features = model.with_features(point, softness)
+            objective = attack.objective(logits, state, task)
+            if model is not None:
+                objective += tf.reduce_sum(flatten(weights * tf.cast(features, tf.float32)), axis=1)
+        if model is None:
+            gradient = None if objective is None else gradients(tape, objective, delta)
+            return logits, objective, gradient, None
+        gradient, hidden = tape.gradient(objective, (delta, features))
+        hidden = tf.cast(hidden, tf.float32)
+        return logits, objective, gradient, tf.where(tf.math.is_finite(hidden), hidden, 0.0)
+
+    @property
+    def _feature_model(self) -> FeatureModel | None:
+        """The search model, if it shows features and nothing stands between them and a sample."""
+        search = self.search
+        is_direct = self.channel is None and search.for_active is None
+        return search if is_direct and isinstance(search, FeatureModel) else None
 
     def _record(
         self, attack: Attack, task: Task, old: Progress, delta: tf.Tensor, logits: tf.Tensor
@@ -253,6 +285,8 @@ class Kernel:
             early_stop=self.early_stop,
             logits=self.search.logits if self.channel is None else self._direct_logits,
             model=self.model,
+            kind=self.kind,
+            feature_shape=self._feature_model.feature_shape if self._feature_model else None,
         )
 
 

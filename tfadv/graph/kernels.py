@@ -26,6 +26,14 @@ def execute(
     return tf.cast(values(root, x, bfloat16, softness)[root], tf.float32)
 
 
+def execute_with_features(
+    root: Node, layer: Node, x: tf.Tensor, softness: tf.Tensor | None, *, bfloat16: bool = False
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`execute`, and the tensor of `layer` on the way, in the precision that it was computed in."""
+    tensors = values(root, x, bfloat16, softness)
+    return tf.cast(tensors[root], tf.float32), tensors[layer]
+
+
 def values(
     root: Node, x: tf.Tensor, bfloat16: bool = False, softness: tf.Tensor | None = None
 ) -> dict[Node, tf.Tensor]:
