@@ -24,7 +24,7 @@ class AutoTransfer(MIFGSM):
     delay. Other data stay as they are.
 
     On images, the first quarter of the gradients weigh the features `h` of a hidden layer, as in
-    BFA (Neurocomputing 2024): `w = Σ ∂loss/∂h`, each at a probe beyond the budget along the
+    BFA (Wang et al. 2024): `w = Σ ∂loss/∂h`, each at a probe beyond the budget along the
     gradient before. Every second step after those climbs `w · h(x + delta)`.
 
     The rounding and the features need the model's rewritten copy, and are left out without one.
