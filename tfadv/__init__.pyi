@@ -46,6 +46,7 @@ from .encoding import Encoding as Encoding
 from .encoding import TableEncoding as TableEncoding
 from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
+from .hardening.harden import harden as harden
 from .reporting.report import report as report
 from .result import Result as Result
 from .rules import Rules as Rules

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 import tfadv
 from tfadv.cli.quiet import keras
+from tfadv.hardening.loop import train_against
+from tfadv.hardening.options import Recipe
+from tfadv.hardening.plan import attack_named
 
 Scaling = Literal["log", "minmax", "standard"]
 NETWORKS = {"lenet5": tfadv.models.lenet5, "deep": tfadv.models.deep_flow_net}
@@ -20,6 +23,19 @@ def split(data: tfadv.data.Dataset, seed: int) -> tuple[NDArray[np.intp], NDArra
     return np.setdiff1d(np.arange(len(data)), test), test
 
 
+def fit(model: keras.Model, x: NDArray[np.float32], y: NDArray[np.int64], steps: int) -> None:
+    """Ordinary training, for whole passes of about so many batches."""
+    batches = math.ceil(len(x) / 128)
+    epochs = math.ceil(steps / batches)
+    rate = keras.optimizers.schedules.CosineDecay(1e-2, epochs * batches)
+    strategy = model.distribute_strategy
+    with strategy.scope():
+        optimiser = keras.optimizers.AdamW(rate, weight_decay=0.02)
+        at_once = tfadv.api.training.steps_per_execution(strategy)
+        model.compile(optimiser, "sparse_categorical_crossentropy", steps_per_execution=at_once)
+    model.fit(x, y, 128, epochs, verbose=0)
+
+
 def train(
     data: tfadv.data.Dataset,
     rows: NDArray[np.intp],
@@ -29,31 +45,24 @@ def train(
     seed: int = 0,
     network: str = "lenet5",
     threat: tfadv.Threat | None = None,
-    attack: str = "pgd",
+    attack: str | None = None,
 ) -> tfadv.Classifier:
     """Fit the scaling and the network to `rows`, and save them as one file.
 
-    With a `threat`, each batch is attacked first.
+    With a `threat`, it trains as `tfadv harden` does.
     """
     if data.y is None:
         raise tfadv.InputError(f"{data.source} has no class column; name it with --label.")
     encoding = tfadv.TableEncoding.fit(data, rows, scaling=scaling, image=True)
     shape = len(data.classes) if data.classes else int(data.y.max()) + 1, encoding.shape[0]
     keras.utils.set_random_seed(seed)
-    epochs = math.ceil(steps / (batches := math.ceil(len(rows) / 128)))
-    rate = keras.optimizers.schedules.CosineDecay(1e-2, epochs * batches)
-    with (strategy := tfadv.api.training.strategy()).scope():
-        trainer = model = NETWORKS[network](*shape)
-        if threat is not None:
-            classifier = tfadv.Classifier(model, encoding=encoding)
-            method = tfadv.attacks.with_any_of(attack, steps=5)
-            trainer = tfadv.AdversarialTraining(classifier, threat=threat, attack=method, seed=seed)
-        # Keras fails to run several steps a call on several devices.
-        at_once = 16 if strategy.num_replicas_in_sync == 1 else 1
-        optimiser = keras.optimizers.AdamW(rate, weight_decay=0.02)
-        trainer.compile(optimiser, "sparse_categorical_crossentropy", steps_per_execution=at_once)
-    x = data.x[rows] if threat else encoding.inputs(data.x[rows])
-    trainer.fit(x, data.y[rows], 128, epochs, verbose=0)
+    with tfadv.api.training.strategy().scope():
+        model = NETWORKS[network](*shape)
+    if threat is None:
+        fit(model, encoding.inputs(data.x[rows]), data.y[rows], steps)
+    else:
+        recipe = Recipe(attack=attack, steps=steps, batch_size=128, learning_rate=1e-2, seed=seed)
+        train_against(tfadv.Classifier(model, encoding=encoding), data, rows, threat, recipe, out)
     saved = NETWORKS[network](*shape)
     saved.set_weights(model.get_weights())  # Without the optimiser's state.
     trained = tfadv.models.Split.of(data, rows)
@@ -82,10 +91,10 @@ def main(
             generated.
         label: The class column, if it is not the last one or called label or class.
         scaling: How each feature is scaled. The paper's is minmax.
-        steps: Batches of 128 rows to train on, rounded up to whole passes.
+        steps: Batches of 128 rows to train on.
         network: The paper's LeNet-5, or a deeper model.
-        adversarial: Train on examples at this budget, in scaled units.
-        attack: The attack for that, with 5 steps. The norm is L∞ where it can be.
+        adversarial: Train as tfadv harden does, at this budget in scaled units.
+        attack: The attack for that, as for tfadv harden. The norm is L∞ where it can be.
         rules: The table's rules for that, as a TOML file or moore, iscx-tor or iscx-vpn.
         export: Also write a SavedModel to this new folder.
         seed: Fixes the split and the first weights.
@@ -95,7 +104,7 @@ def main(
     data = tfadv.data.load(tables, label=label) if tables else tfadv.data.generate_flows(20_000)
     rows, test = split(data, seed)
     held_out = data.take(test)
-    norm = tfadv.attacks.named(attack).norms[0]
+    norm = attack_named(attack).norms[0]
     threat = None if adversarial is None else tfadv.Threat(norm, adversarial, rules=rules)
     model = train(data, rows, out, scaling, steps, seed, network, threat, attack)
     if export is not None:

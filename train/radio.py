@@ -5,37 +5,38 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 import tfadv
 from tfadv.cli.quiet import keras
 from tfadv.errors import explained
+from tfadv.hardening.batches import Batches
+from tfadv.hardening.loop import train_against
+from tfadv.hardening.options import Recipe
+from tfadv.hardening.plan import attack_named
 
 NETWORKS = {"cnn": tfadv.models.radio_cnn, "resnet": tfadv.models.radio_resnet}
+RATE = 1.5e-3
 
 
-class Batches(keras.utils.PyDataset):
-    """Shuffled batches, read as needed. Each frame is turned by a fresh carrier phase."""
-
-    def __init__(self, data: tfadv.data.Dataset, rows: NDArray[np.intp], size: int, seed: int):
-        super().__init__()
-        self.data = data
-        self.rows = rows
-        self.size = size
-        self.rng = np.random.default_rng(seed)
-
-    def __len__(self) -> int:
-        return math.ceil(len(self.rows) / self.size)
-
-    def __getitem__(self, index: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        assert self.data.y is not None
-        rows = np.sort(self.rows[index * self.size :][: self.size])
-        turn = np.exp(2j * np.pi * self.rng.random((len(rows), 1)))
-        frames = tfadv.radio.to_complex(self.data.x[rows]) * turn
-        return np.stack([frames.real, frames.imag], -1).astype(np.float32), self.data.y[rows]
-
-    def on_epoch_end(self) -> None:
-        self.rows = self.rng.permutation(self.rows)
+def fit(model: keras.Model, batches: Batches, epochs: int, checkpoint: str) -> None:
+    """Ordinary training, which carries on from its last whole pass."""
+    each = math.ceil(len(batches.rows) / batches.size)
+    steps = epochs * each
+    rate = keras.optimizers.schedules.CosineDecay(
+        0.0, steps - steps // 50, warmup_target=RATE, warmup_steps=steps // 50
+    )
+    with model.distribute_strategy.scope():
+        model.compile(
+            keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["acc"]
+        )
+    model.fit(
+        batches.between(0, steps),
+        epochs=epochs,
+        steps_per_epoch=each,
+        callbacks=[keras.callbacks.BackupAndRestore(checkpoint)],
+        shuffle=False,
+        verbose=2,
+    )
 
 
 def main(
@@ -50,7 +51,7 @@ def main(
     bfloat16: bool = False,
     start: Path | None = None,
     adversarial: float | None = None,
-    attack: str = "pgd",
+    attack: str = "nfgsm",
     export: Path | None = None,
     seed: int = 1,
 ) -> None:
@@ -66,8 +67,8 @@ def main(
         batch_size: Frames a step.
         bfloat16: Train in mixed precision, which is faster on recent CPUs. Saves float32.
         start: A model of the same network, whose weights to start from.
-        adversarial: Train on examples at this budget, in the data's units.
-        attack: The attack for that, with 3 steps. The norm is L∞ where it can be.
+        adversarial: Train as tfadv harden does, at this budget in the data's units.
+        attack: The attack for that, as for tfadv harden. The norm is L∞ where it can be.
         export: Also write a SavedModel to this new folder.
         seed: Fixes the generated frames, the split and the first weights.
     """
@@ -86,33 +87,29 @@ def main(
         raise tfadv.InputError(f"{frames.source} has too few frames at {min_snr:g} dB and above.")
     train, test = np.split(order, [round(0.7 * len(order))])
     split = tfadv.models.Split.of(frames, train)
-    batches = Batches(frames, train, batch_size, seed)
     classes = len(frames.classes) if frames.classes else int(frames.y.max()) + 1
 
     keras.utils.set_random_seed(seed)
     saved = NETWORKS[network](classes, max(frames.x.shape[1:]))
-    steps = epochs * len(batches)
-    rate = keras.optimizers.schedules.CosineDecay(
-        0.0, steps - steps // 50, warmup_target=1.5e-3, warmup_steps=steps // 50
-    )
     keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
     with tfadv.api.training.strategy().scope():
-        trainer = model = NETWORKS[network](classes, max(frames.x.shape[1:]))
+        model = NETWORKS[network](classes, max(frames.x.shape[1:]))
         if start is not None:
             with explained(f"{start} is no {network} for these frames"):
                 model.load_weights(start)
-        if adversarial is not None:
-            method = tfadv.attacks.with_any_of(attack, steps=3)
-            threat = tfadv.Threat(method.norms[0], adversarial)
-            trainer = tfadv.AdversarialTraining(model, threat=threat, attack=method, seed=seed)
-        optimiser = keras.optimizers.Adam(rate)
-        trainer.compile(optimiser, "sparse_categorical_crossentropy", metrics=["acc"])
-    # A checkpoint's name holds the settings, so that only the same run resumes from it.
-    run = f"{network}-{split.fingerprint[:8]}-{seed}-{min_snr:g}-{epochs}-{batch_size}"
-    run += f"-{attack}-{adversarial:g}" if adversarial else ""
-    run += f"-{start.stem}" if start else ""
-    checkpoints = keras.callbacks.BackupAndRestore(f"{out}.{run}.checkpoint")
-    trainer.fit(batches, epochs=epochs, callbacks=[checkpoints], verbose=2)
+    if adversarial is None:
+        # A checkpoint's name holds the settings, so that only the same run resumes from it.
+        run = f"{network}-{split.fingerprint[:8]}-{seed}-{min_snr:g}-{epochs}-{batch_size}"
+        run += f"-{start.stem}" if start else ""
+        batches = Batches(frames, train, batch_size, seed, turns=True)
+        fit(model, batches, epochs, f"{out}.{run}.checkpoint")
+    else:
+        norm = attack_named(attack).norms[0]
+        steps = epochs * math.ceil(len(train) / batch_size)
+        recipe = Recipe(
+            attack=attack, steps=steps, batch_size=batch_size, learning_rate=RATE, seed=seed
+        )
+        train_against(model, frames, train, tfadv.Threat(norm, adversarial), recipe, out, print)
 
     saved.set_weights(model.get_weights())
     tfadv.models.save(saved, out, classes=frames.classes, split=split)

@@ -103,7 +103,8 @@ def _add_attack(
     module: tf.Module, problem: Problem, samples: tf.TensorSpec, attack: Method, made_up: bool
 ) -> Signatures:
     model = problem.model
-    search = model.tuned(min(model.batch_sizes.for_samples(_BATCH_SIZE), _BATCH_SIZE))
+    batch_size = min(model.batch_sizes.for_samples(_BATCH_SIZE), _BATCH_SIZE)
+    search = problem.searched(model.tuned, batch_size)
     craft = AttackFunction(problem, search, attack)
 
     def checked(x: tf.Tensor, y: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,10 +24,15 @@ from tfadv.data.objects import is_dataframe
 from tfadv.engine.function import AttackFunction, prepare_for_any_samples
 from tfadv.engine.problem import Problem
 from tfadv.errors import InputError
+from tfadv.ops.batch import Function
 from tfadv.result import Unit
 from tfadv.threat.threat import Threat, Typed, checked_threat
+from tfadv.utils.hardware import on_gpu
 
-_BATCH_SIZE = 32
+Inputs = tf.Tensor | tuple[tf.Tensor, tf.Tensor]  # Samples, or frames and their SNRs.
+
+_BATCH_SIZE = 32  # Keras's default.
+_CACHED_VALUES = 2**21  # The most that an attack's batch has in its widest layer, on a CPU.
 
 
 class AdversarialTraining(keras.Model):
@@ -39,8 +45,9 @@ class AdversarialTraining(keras.Model):
     Args:
         model: A Keras model, or a `Classifier` of one. `fit` then takes the samples as the
             classifier does, so a table's rows are raw.
-        threat: What may change.
+        threat: What may change. A budget in PNR needs a data set that has the frames' SNRs.
         attack: One attack, or its name. It takes all its steps.
+        ramp: The budget grows evenly from 0 over so many steps.
         shape: The shape of a sample, where the model does not state it and `fit` is not used.
         seed: Fixes the attack's random draws.
 
@@ -56,26 +63,20 @@ class AdversarialTraining(keras.Model):
         *,
         threat: Threat,
         attack: Method | str = PGD(steps=5),  # noqa: B008 (an attack is frozen)
+        ramp: int = 0,
         shape: Shape | None = None,
         seed: int = 0,
     ):
         super().__init__()
-        self.classifier = Classifier(model)
-        opened = self.classifier.model
-        is_keras_2 = is_keras(opened) and not isinstance(opened, keras.Layer)
-        if is_keras_2 and (path := Path(self.classifier.source or "")).is_file():
-            self.classifier.model = in_keras_3(opened, path)
-        if not isinstance(self.classifier.model, keras.Layer):
-            raise InputError(
-                f"Expected a Keras 3 model to train, received {self.classifier.model}."
-            )
+        self.classifier = trainable(model)
         self.model = self.classifier.model
         self.threat = checked_threat(threat)
         self.attack = as_method(attack)
+        self.ramp = ramp
         self.seed = seed
         self._craft: AttackFunction | None = None
         if not self._needs_data(shape):
-            self._prepare(None, shape)
+            self._prepare(None, shape=shape)
         self.built = True
 
     @property
@@ -92,24 +93,27 @@ class AdversarialTraining(keras.Model):
         if isinstance(x, Iterator):
             first = next(x)
             x = (batch for batch in itertools.chain([first], x))
-            self._prepare(self._batch_of(first))
+            self._prepare_for_batches_like(first)
         elif isinstance(x, keras.utils.PyDataset):
-            self._prepare(self._batch_of(x[0]))
+            self._prepare_for_batches_like(x[0])
         elif isinstance(x, tf.data.Dataset):
-            self._prepare(self._batch_of(next(iter(x))))
+            self._prepare_for_batches_like(next(iter(x)))
         else:
-            data = self._prepare(self._labelled(x, y)).data
-            x, y = _for_keras(data, y)
+            batch_size = (args[0] if args else kwargs.get("batch_size")) or _BATCH_SIZE
+            problem = self._prepare(self._labelled(x, y), batch_size)
+            x, y = _for_keras(problem.data, y)
+            x = (x, problem.data.snr) if problem.budgets.unit == "pnr" else x
         if (validation := kwargs.get("validation_data")) is not None:
             kwargs["validation_data"] = self._like_training(validation)
         return super().fit(x, y, *args, **kwargs)
 
-    def _batch_of(self, batch: object) -> Dataset:
-        """A stream's first batch. Only whether its labels are sets matters, not what they are."""
+    def _prepare_for_batches_like(self, batch: object) -> None:
+        """Only whether a stream's labels are sets matters, not what they are."""
         x = _samples_of(batch)
         y = np.asarray(keras.utils.unpack_x_y_sample_weight(batch)[1])
         is_set = y.ndim == 2 and y.shape[1] > 1 and not np.allclose(y.sum(axis=1), 1, atol=1e-3)
-        return Dataset(x=x, y=(y > 0.5).astype(np.int64) if is_set else np.zeros(len(x), np.int64))
+        labels = (y > 0.5).astype(np.int64) if is_set else np.zeros(len(x), np.int64)
+        self._prepare(Dataset(x=x, y=labels), len(x))
 
     def _labelled(self, x: object, y: ArrayLike | None) -> Dataset:
         """The data, with the labels that are given apart. Keras's soft labels are rounded."""
@@ -136,21 +140,44 @@ class AdversarialTraining(keras.Model):
         return *_for_keras(data, y), *weights
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        problem = self._prepared.problem
-        features = problem.encoding.encode(tf.cast(x, problem.data.x.dtype))
-        inputs = problem.encoding.layout(tf.cast(features, tf.float32))
-        return self.classifier.forward(inputs, problem.encoding, training)
+        encoding = self._prepared.problem.encoding
+        return self.classifier.forward(encoding.layout(self._features(x)), encoding, training)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
-        craft = self._prepared
-        like = craft.problem.data.x
-        x = tf.ensure_shape(tf.cast(x, like.dtype), (None, *like.shape[1:]))
+        return super().train_step((self._inputs_to_train_on(x, y), y, weights))
+
+    def _inputs_to_train_on(self, x: Inputs, y: tf.Tensor) -> tf.Tensor:
+        step = tf.cast(self.optimizer.iterations, tf.int64)
+        return self._examples(self._prepared, x, y, step, self._share_of_budget(step))
+
+    def _share_of_budget(self, step: tf.Tensor) -> tf.Tensor | float:
+        return tf.minimum(tf.cast(step + 1, tf.float32) / self.ramp, 1.0) if self.ramp else 1.0
+
+    def _examples(
+        self,
+        craft: AttackFunction,
+        x: Inputs,
+        y: tf.Tensor,
+        step: tf.Tensor,
+        share: tf.Tensor | float = 1.0,
+    ) -> tf.Tensor:
         one_hot = len(y.shape) > 1 and y.shape[-1] != 1
         labels = tf.argmax(y, -1) if one_hot else tf.reshape(tf.cast(y, tf.float32) + 0.5, [-1])
         labels = tf.cast(y, tf.float32) + 0.5 if craft.problem.model.multi_label else labels
-        seed = tf.cast(self.optimizer.iterations, tf.int64) + (self.seed << 32)
-        return super().train_step((tf.stop_gradient(craft(x, labels, seed)), y, weights))
+        snr = x[1] if isinstance(x, tuple) else None
+        seed = step + (self.seed << 32)
+        return tf.stop_gradient(craft(self._samples(x), labels, seed, snr, share))
+
+    def _samples(self, x: Inputs) -> tf.Tensor:
+        like = self._prepared.problem.data.x
+        samples = tf.cast(x[0] if isinstance(x, tuple) else x, like.dtype)
+        return tf.ensure_shape(samples, (None, *like.shape[1:]))
+
+    def _features(self, x: Inputs) -> tf.Tensor:
+        problem = self._prepared.problem
+        samples = tf.cast(x[0] if isinstance(x, tuple) else x, problem.data.x.dtype)
+        return tf.cast(problem.encoding.encode(samples), tf.float32)
 
     @property
     def _prepared(self) -> AttackFunction:
@@ -162,6 +189,8 @@ class AdversarialTraining(keras.Model):
         """Whether only the data can tell the samples' shape, their unit or the rules' columns."""
         if (scaling := self.classifier.scaling) and scaling.by_column:
             return True
+        if self.threat.decibels or self.threat.channel:
+            return True
         if (encoding := self.classifier.encoding) is not None:
             return not encoding.is_scaled
         if isinstance(eps := self.threat.eps, Typed) and eps.grey_levels and not self.threat.bounds:
@@ -169,23 +198,45 @@ class AdversarialTraining(keras.Model):
         rules = self.threat.rules
         return not sample_shape(self.classifier, shape) or bool(rules and rules.columns is None)
 
-    def _prepare(self, data: object, shape: Shape | None = None) -> Problem:
+    def _prepare(
+        self, data: object, batch_size: int = _BATCH_SIZE, shape: Shape | None = None
+    ) -> Problem:
         problem = prepare_for_any_samples(self.classifier, data, self.threat, shape)
         for caution in () if data is None else (*problem.warnings, *problem.cautions):
             warnings.warn(caution, stacklevel=3)
-        traced = problem.traced
-        live = TracedModel(
-            traced.source,
-            traced.forward,
-            traced.probe,
-            traced.labelling,
-            live_weights=True,
-        )
-        few = problem.data.take(problem.index[:1])  # Its shape and type, without holding it all.
-        kept = dataclasses.replace(problem, model=live, data=few)
-        self._craft = AttackFunction(kept, live.exact(_BATCH_SIZE), self.attack, judged=False)
+        self._craft = live_attack(with_live_weights(problem), self.attack, batch_size)
         self.train_function = self.test_function = self.predict_function = None
         return problem
+
+
+def trainable(model: ModelLike) -> Classifier:
+    """A new `Classifier` whose model is in Keras 3. It shares the weights of one that was."""
+    classifier = Classifier(model)
+    opened = classifier.model
+    is_keras_2 = is_keras(opened) and not isinstance(opened, keras.Layer)
+    if is_keras_2 and (path := Path(classifier.source or "")).is_file():
+        classifier.model = in_keras_3(opened, path)
+    if not isinstance(classifier.model, keras.Layer):
+        received = classifier.source or type(opened).__name__
+        raise InputError(f"Expected a Keras 3 model to train, received {received}.")
+    return classifier
+
+
+def with_live_weights(problem: Problem, forward: Function | None = None) -> Problem:
+    """The problem for a model that is being trained, with one sample to stand for the data."""
+    traced = problem.traced
+    live = TracedModel(
+        traced.source, forward or traced.forward, traced.probe, traced.labelling, live_weights=True
+    )
+    return dataclasses.replace(problem, model=live, data=problem.data.take(problem.index[:1]))
+
+
+def live_attack(problem: Problem, attack: Method, batch_size: int) -> AttackFunction:
+    """It takes a batch whole, or in equal parts that stay in the cache."""
+    widest = problem.model.batch_sizes.widest * problem.draws
+    parts = 1 if on_gpu() else min(math.ceil(batch_size * widest / _CACHED_VALUES), batch_size)
+    search = problem.searched(problem.model.exact, math.ceil(batch_size / parts))
+    return AttackFunction(problem, search, attack, judged=False)
 
 
 def _has_names(x: object) -> bool:
@@ -207,6 +258,11 @@ def _for_keras(data: Dataset, y: ArrayLike | None) -> tuple[np.ndarray, ArrayLik
     if data.y is None:
         raise InputError(f"Expected labels to train on, and {data.source} has none.")
     return data.x[:], data.y if y is None or _are_names(y) else y
+
+
+def steps_per_execution(strategy: tf.distribute.Strategy) -> int:
+    """Several steps a call save Python's time, but Keras fails to run them on several devices."""
+    return 16 if strategy.num_replicas_in_sync == 1 else 1
 
 
 def strategy() -> tf.distribute.Strategy:

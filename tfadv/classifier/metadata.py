@@ -1,4 +1,4 @@
-"""What travels with a saved model: class names, its table's encoding and its training samples.
+"""What travels with a saved model: class names, a table's encoding, a threshold, training samples.
 
 It is the member `tfadv.json` of the `.keras` archive. Keras ignores that, so the file stays an
 ordinary model. A SavedModel has it in `assets.extra`.
@@ -36,6 +36,8 @@ class Metadata:
     pixels: Pixels | None = None
     multi_label: bool | None = None
     saved_scaling: Scaling | None = None
+    output: str | int | None = None
+    threshold: float | None = None
 
     def text(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)})

@@ -26,21 +26,23 @@ class Split:
         hashes: Eight bytes for each training sample, in base 64, to know it in any other file.
             One that is a held-out sample as well has none.
         columns: The columns of a table that those cover.
+        earlier: Those of the model that this one was trained from, which count as well.
     """
 
     fingerprint: str
     trained: str
     hashes: str | None = None
     columns: tuple[str, ...] | None = None
+    earlier: "Split | None" = None
 
     @classmethod
-    def of(cls, data: Dataset, training_rows: Index) -> "Split":
+    def of(cls, data: Dataset, training_rows: Index, earlier: "Split | None" = None) -> "Split":
         bits = np.zeros(len(data), bool)
         bits[training_rows] = True
         names = None if data.column_names is None else tuple(data.column_names)
         every = _hashes(data, np.arange(len(data)), names)
         hashes = np.setdiff1d(every[bits], every[~bits])
-        return cls(data.fingerprint(), _text(np.packbits(bits)), _text(hashes), names)
+        return cls(data.fingerprint(), _text(np.packbits(bits)), _text(hashes), names, earlier)
 
     def training_rows(self, data: Dataset) -> Index:
         """The samples of `data` that the model saw."""
@@ -52,6 +54,10 @@ class Split:
 
     def seen(self, data: Dataset, index: Index) -> Flags:
         """Which of these samples the model saw."""
+        own = self._holds(data, index)
+        return own if self.earlier is None else own | self.earlier.seen(data, index)
+
+    def _holds(self, data: Dataset, index: Index) -> Flags:
         if self.is_of(data):
             return np.unpackbits(np.frombuffer(base64.b64decode(self.trained), "u1"))[index] == 1
         names = self.columns if data.columns else None

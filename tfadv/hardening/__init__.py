@@ -1,0 +1,1 @@
+"""`tfadv.harden`: train a copy of a model against a threat, and compare the two."""
