@@ -15,7 +15,7 @@ from art.estimators.classification import TensorFlowV2Classifier
 import tfadv
 from tfadv.engine.function import prepare_for_any_samples
 from tfadv.hardening.batches import Batches
-from tfadv.hardening.options import Recipe
+from tfadv.hardening.options import TrainingOptions
 from tfadv.hardening.plan import Plan
 from tfadv.hardening.trainer import Trainer
 from tfadv.reporting import markdown
@@ -43,8 +43,10 @@ def ours(model: Any, x: Any, y: Any, batch_size: int) -> Train:
     """As `tfadv harden` trains, with every sample attacked."""
     threat = tfadv.Threat("linf", EPS)
     problem = prepare_for_any_samples(tfadv.Classifier(model), (x, y), threat, None)
-    recipe = Recipe(attack="pgd", attack_steps=ATTACK_STEPS, clean_share=0, batch_size=batch_size)
-    trainer = Trainer(problem, Plan.of(recipe, problem))
+    options = TrainingOptions(
+        attack="pgd", attack_steps=ATTACK_STEPS, clean_share=0, batch_size=batch_size
+    )
+    trainer = Trainer(problem, Plan.of(options, problem))
     batches = Batches(problem.data, np.arange(len(x)), batch_size, seed=0)
     return lambda steps: trainer.take_steps(batches.between(0, steps), lambda step: None)
 

@@ -13,7 +13,7 @@ import tfadv
 from tfadv import Classifier, InputError, Threat
 from tfadv.data import Column, Dataset
 from tfadv.engine.function import prepare_for_any_samples
-from tfadv.hardening.options import Recipe
+from tfadv.hardening.options import TrainingOptions
 from tfadv.hardening.plan import Plan
 from tfadv.hardening.small_layers import restated
 from tfadv.hardening.trainer import Trainer
@@ -41,9 +41,9 @@ def frail_model():
     return model
 
 
-def trainer_for(model, data, threat, **recipe):
+def trainer_for(model, data, threat, **options):
     problem = prepare_for_any_samples(Classifier(model), data, threat, None)
-    return Trainer(problem, Plan.of(Recipe(steps=1, ramp=0, **recipe), problem))
+    return Trainer(problem, Plan.of(TrainingOptions(steps=1, ramp=0, **options), problem))
 
 
 def test_the_command_finds_the_robust_feature_and_its_file_keeps_the_unit(command, tmp_path):

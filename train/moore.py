@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import tfadv
 from tfadv.cli.quiet import keras
 from tfadv.hardening.loop import train_against
-from tfadv.hardening.options import Recipe
+from tfadv.hardening.options import TrainingOptions
 from tfadv.hardening.plan import attack_named
 
 Scaling = Literal["log", "minmax", "standard"]
@@ -61,8 +61,10 @@ def train(
     if threat is None:
         fit(model, encoding.inputs(data.x[rows]), data.y[rows], steps)
     else:
-        recipe = Recipe(attack=attack, steps=steps, batch_size=128, learning_rate=1e-2, seed=seed)
-        train_against(tfadv.Classifier(model, encoding=encoding), data, rows, threat, recipe, out)
+        options = TrainingOptions(
+            attack=attack, steps=steps, batch_size=128, learning_rate=1e-2, seed=seed
+        )
+        train_against(tfadv.Classifier(model, encoding=encoding), data, rows, threat, options, out)
     saved = NETWORKS[network](*shape)
     saved.set_weights(model.get_weights())  # Without the optimiser's state.
     trained = tfadv.models.Split.of(data, rows)

@@ -11,7 +11,7 @@ from tfadv.cli.quiet import keras
 from tfadv.errors import explained
 from tfadv.hardening.batches import Batches
 from tfadv.hardening.loop import train_against
-from tfadv.hardening.options import Recipe
+from tfadv.hardening.options import TrainingOptions
 from tfadv.hardening.plan import attack_named
 
 NETWORKS = {"cnn": tfadv.models.radio_cnn, "resnet": tfadv.models.radio_resnet}
@@ -106,10 +106,10 @@ def main(
     else:
         norm = attack_named(attack).norms[0]
         steps = epochs * math.ceil(len(train) / batch_size)
-        recipe = Recipe(
+        options = TrainingOptions(
             attack=attack, steps=steps, batch_size=batch_size, learning_rate=RATE, seed=seed
         )
-        train_against(model, frames, train, tfadv.Threat(norm, adversarial), recipe, out, print)
+        train_against(model, frames, train, tfadv.Threat(norm, adversarial), options, out, print)
 
     saved.set_weights(model.get_weights())
     tfadv.models.save(saved, out, classes=frames.classes, split=split)

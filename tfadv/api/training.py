@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -29,7 +29,7 @@ from tfadv.result import Unit
 from tfadv.threat.threat import Threat, Typed, checked_threat
 from tfadv.utils.hardware import on_gpu
 
-Inputs = tf.Tensor | tuple[tf.Tensor, tf.Tensor]  # Samples, or frames and their SNRs.
+Inputs: TypeAlias = tf.Tensor | tuple[tf.Tensor, tf.Tensor]  # Samples, or frames and their SNRs.
 
 _BATCH_SIZE = 32  # Keras's default.
 _CACHED_VALUES = 2**21  # The most that an attack's batch has in its widest layer, on a CPU.

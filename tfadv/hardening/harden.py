@@ -11,12 +11,9 @@ import numpy as np
 from tfadv.classifier.classifier import Classifier, ModelLike, as_classifier
 from tfadv.classifier.split import Split
 from tfadv.data import Dataset
-from tfadv.engine.problem import Problem
 from tfadv.engine.runner import check_seed
-from tfadv.errors import InputError
 from tfadv.evaluation.evaluate import Evaluation, evaluate
 from tfadv.evaluation.options import Options
-from tfadv.evaluation.samples import Selection, selected
 from tfadv.evaluation.setup import problem_for
 from tfadv.hardening import model_file
 from tfadv.hardening.checkpoint import Checkpoint, Round
@@ -24,9 +21,9 @@ from tfadv.hardening.destination import Destination
 from tfadv.hardening.loop import best_of, train
 from tfadv.hardening.options import HardenOptions
 from tfadv.hardening.plan import Plan
-from tfadv.hardening.rows import Rows, held_out
+from tfadv.hardening.rows import Rows
+from tfadv.hardening.samples import for_the_report, seen_by, shared_out
 from tfadv.reporting.report import report
-from tfadv.result import Index
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,10 +84,10 @@ def harden(
     destination = Destination.of(chosen, original)
     with destination.held():
         copy = model_file.copied(original)
-        selection, rows = _shared_out(data, copy, chosen)
+        selection, rows = shared_out(data, copy, chosen)
         used = np.union1d(rows.training, rows.validation)
         problem = problem_for(copy, dataclasses.replace(selection, index=used), chosen.evaluation)
-        plan = Plan.of(chosen.recipe, problem)
+        plan = Plan.of(chosen, problem)
         checkpoint = Checkpoint(destination.model, problem, rows, plan, chosen.overwrite)
         if not checkpoint.state.rounds:
             destination.check_free()
@@ -100,7 +97,7 @@ def harden(
         before.model = original.model
         after.source = str(destination.model)
         after.split = Split.of(selection.data, used, original.split)
-        test, reporting = _test_samples(selection.data, rows, after, problem, chosen)
+        test, reporting = for_the_report(selection.data, rows, after, problem, chosen)
 
         def on_step(step: int) -> None:
             progress("Training", step, plan.steps)
@@ -120,47 +117,6 @@ def harden(
     return Hardening(after, *runs, page, rows, plan, rounds, notes)
 
 
-def _shared_out(
-    source: object, classifier: Classifier, chosen: HardenOptions
-) -> tuple[Selection, Rows]:
-    """The chosen samples, whether or not the model has seen them, and the use of each."""
-    forgetful = Classifier(classifier)
-    forgetful.split = None
-    selection = selected(source, forgetful, dataclasses.replace(chosen.evaluation, limit=None))
-    data = selection.data
-    if data.y is None:
-        raise InputError(f"Expected labels to train on, and {data.source} has none.")
-    seen = _seen(classifier, data, selection.index)
-    return selection, held_out(data, selection.index, seen, chosen.seed, tests=chosen.test is None)
-
-
-def _test_samples(
-    data: Dataset, rows: Rows, hardened: Classifier, problem: Problem, chosen: HardenOptions
-) -> tuple[Dataset, Options]:
-    """The data to report on, and options that give both models the same samples and unit."""
-    options = dataclasses.replace(chosen.evaluation, rows=rows.test)
-    if chosen.test is None:
-        return data, options
-    selection = selected(chosen.test, hardened, dataclasses.replace(options, rows=None))
-    if problem.data.columns and problem.threat.scale is not None and not _holds_unit(hardened):
-        options = dataclasses.replace(options, scale=model_file.spreads_of(problem))
-    options = dataclasses.replace(options, rows=selection.index)
-    problem_for(hardened, selection, options)  # Any refusal comes before the training.
-    return selection.data, options
-
-
-def _holds_unit(classifier: Classifier) -> bool:
-    """Whether a table's budget means the same for it on any data."""
-    if classifier.encoding is None or classifier.encoding.is_scaled:
-        return True
-    scaling = classifier.scaling
-    return scaling is not None and not np.isnan(scaling.spreads).any()
-
-
-def _seen(classifier: Classifier, data: Dataset, index: Index) -> Index:
-    return index[:0] if classifier.split is None else index[classifier.split.seen(data, index)]
-
-
 def _notes(
     original: Classifier, hardened: Classifier, test: Dataset, options: Options
 ) -> list[str]:
@@ -170,14 +126,14 @@ def _notes(
             "The original does not record its training samples. If the held-out ones were among "
             "them, both models' figures are too high; give other samples as --test."
         )
-    elif count := len(_seen(original, test, options.rows)):
+    elif count := len(seen_by(original, test, options.rows)):
         notes.append(
             f"The original was trained on {count:,} of the held-out samples, so both models' "
             "figures may be too high; give other samples as --test."
         )
     if hardened.preprocess is not None:
         notes.append("The new file does not hold the preprocessing; give that again to use it.")
-    if not _holds_unit(hardened):
+    if not model_file.holds_unit(hardened):
         notes.append(
             "The new file cannot hold the unit of every column. To evaluate it on other data in "
             "the same unit, give this data as --scale."

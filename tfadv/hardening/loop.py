@@ -15,7 +15,7 @@ from tfadv.engine.problem import Problem, check_finite
 from tfadv.errors import InputError
 from tfadv.hardening.batches import Batches
 from tfadv.hardening.checkpoint import Checkpoint, Round
-from tfadv.hardening.options import Recipe
+from tfadv.hardening.options import TrainingOptions
 from tfadv.hardening.plan import Plan
 from tfadv.hardening.rows import Rows, held_out
 from tfadv.hardening.trainer import Trainer
@@ -68,7 +68,7 @@ def train_against(
     data: object,
     rows: Index,
     threat: Threat,
-    recipe: Recipe,
+    options: TrainingOptions,
     out: Path,
     on_round: Callable[[Round], None] = lambda scores: None,
 ) -> None:
@@ -77,9 +77,9 @@ def train_against(
     The checkpoint lies beside `out`, which is left for the caller to write.
     """
     problem = prepare_for_any_samples(trainable(model), data, threat, None)
-    shared_out = held_out(problem.data, np.asarray(rows), rows[:0], recipe.seed, tests=False)
+    shared_out = held_out(problem.data, np.asarray(rows), rows[:0], options.seed, tests=False)
     problem = dataclasses.replace(problem, index=np.asarray(rows))
-    plan = Plan.of(recipe, problem)
+    plan = Plan.of(options, problem)
     checkpoint = Checkpoint(out, problem, shared_out, plan)
     train(problem, shared_out, plan, checkpoint, on_round=on_round)
     checkpoint.remove()

@@ -63,6 +63,14 @@ def spreads_of(problem: Problem) -> dict[str, float]:
     return dict(zip(names, spreads.tolist(), strict=True))
 
 
+def holds_unit(classifier: Classifier) -> bool:
+    """Whether a table's budget means the same for it on any data."""
+    if classifier.encoding is None or classifier.encoding.is_scaled:
+        return True
+    scaling = classifier.scaling
+    return scaling is not None and not np.isnan(scaling.spreads).any()
+
+
 def save(classifier: Classifier, out: Path) -> None:
     known = {field.name: getattr(classifier, field.name) for field in dataclasses.fields(Metadata)}
     metadata.write(classifier.model, out, Metadata(**known | {"bounds": plain(classifier.bounds)}))

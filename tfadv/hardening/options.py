@@ -17,7 +17,7 @@ _NOT_FOR_HARDENING = ("target", "labels", "workers", "scheduler")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Recipe:
+class TrainingOptions:
     """How to train.
 
     Attributes:
@@ -55,7 +55,7 @@ class Recipe:
     def __post_init__(self) -> None:
         for name in ("attack_steps", "steps", "batch_size"):
             count = getattr(self, name)
-            if not (count is None or (isinstance(count, numbers.Integral) and count > 0)):
+            if not (count is None or (isinstance(count, numbers.Integral) and int(count) > 0)):
                 raise InputError(f"Expected {name} to be an integer above 0, received {count!r}.")
         if self.loss not in ("madry", "trades"):
             raise InputError(f"Expected the loss madry or trades, received {self.loss!r}.")
@@ -67,8 +67,8 @@ class Recipe:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class HardenOptions(Recipe, Options):
-    """A recipe, and `evaluate`'s options for the threat, the data and the report.
+class HardenOptions(TrainingOptions, Options):
+    """How to train, and `evaluate`'s options for the threat, the data and the report.
 
     Attributes:
         eps: The budget, such as 0.03, or 8/255 for 8 grey levels. For a table, in the model's
@@ -93,11 +93,7 @@ class HardenOptions(Recipe, Options):
     def evaluation(self) -> Options:
         """Those that `evaluate` knows, with no folder."""
         own = {field.name: getattr(self, field.name) for field in dataclasses.fields(Options)}
-        return Options(**own | {"batch_size": None, "out": None})
-
-    @property
-    def recipe(self) -> Recipe:
-        return Recipe(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Recipe)})
+        return dataclasses.replace(Options(**own), batch_size=None, out=None)
 
     def _check(self) -> None:
         super()._check()

@@ -1,4 +1,4 @@
-"""Settle what a recipe leaves open, from the model's size and never from a timing."""
+"""Settle what the options leave open, from the model's size and never from a timing."""
 
 import dataclasses
 import math
@@ -10,7 +10,7 @@ from tfadv.engine.problem import Problem
 from tfadv.errors import InputError
 from tfadv.hardening.augmentation import ignores_phase
 from tfadv.hardening.nfgsm import NFGSM
-from tfadv.hardening.options import Recipe
+from tfadv.hardening.options import TrainingOptions
 
 
 class _Usual(NamedTuple):
@@ -29,7 +29,7 @@ _FOR_SPARSE_NORMS = {"l1": "apgd", "l0": "sigmazero"}
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """A `Recipe` with every setting. `beta` is None for Madry's loss, and `ramp` is in steps."""
+    """Every setting of a options. `beta` is None for Madry's loss, and `ramp` is in steps."""
 
     attack: Method
     validation_attack: Method
@@ -44,27 +44,27 @@ class Plan:
     seed: int
 
     @classmethod
-    def of(cls, recipe: Recipe, problem: Problem) -> "Plan":
+    def of(cls, options: TrainingOptions, problem: Problem) -> "Plan":
         is_small = problem.model.batch_sizes.work < _SMALL
         usual = _FOR_SMALL_MODELS if is_small else _FOR_LARGE_MODELS
         iterative = _FOR_SPARSE_NORMS.get(problem.threat.norm, "pgd")
-        takes_one = iterative == "pgd" and not is_small and recipe.attack_steps is None
-        attack = recipe.attack or ("nfgsm" if takes_one else iterative)
-        batch_size = recipe.batch_size or usual.batch_size
+        takes_one = iterative == "pgd" and not is_small and options.attack_steps is None
+        attack = options.attack or ("nfgsm" if takes_one else iterative)
+        batch_size = options.batch_size or usual.batch_size
         passes = math.ceil(usual.most_passes * len(problem.index) / batch_size)
-        steps = recipe.steps or min(usual.steps, passes)
+        steps = options.steps or min(usual.steps, passes)
         return cls(
-            attack=attack_named(attack, recipe.attack_steps),
+            attack=attack_named(attack, options.attack_steps),
             validation_attack=attacks.named(iterative, steps=10),
-            beta=recipe.beta if recipe.loss == "trades" else None,
-            clean_share=recipe.clean_share if recipe.loss == "madry" else 0.0,
-            average=recipe.average,
-            augment=recipe.augment and ignores_phase(problem),
+            beta=options.beta if options.loss == "trades" else None,
+            clean_share=options.clean_share if options.loss == "madry" else 0.0,
+            average=options.average,
+            augment=options.augment and ignores_phase(problem),
             steps=steps,
             batch_size=batch_size,
-            learning_rate=usual.rate if recipe.learning_rate is None else recipe.learning_rate,
-            ramp=round(recipe.ramp * steps),
-            seed=recipe.seed,
+            learning_rate=usual.rate if options.learning_rate is None else options.learning_rate,
+            ramp=round(options.ramp * steps),
+            seed=options.seed,
         )
 
 

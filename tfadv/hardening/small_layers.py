@@ -6,7 +6,7 @@ The tuned copy of `tfadv.graph` has constant weights, so it cannot serve for tra
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
@@ -27,14 +27,19 @@ def restated(model: keras.Model) -> Iterator[None]:
             if getattr(layer, "data_format", None) != "channels_last":
                 continue
             if type(layer) in _CONVOLUTIONS and layer.groups == 1:
-                name, method = "convolution_op", _as_one_product
+                undo.enter_context(_with_method(layer, "convolution_op", _as_one_product))
             elif type(layer) in _POOLINGS and tuple(layer.strides) == tuple(layer.pool_size):
-                name, method = "call", _pooled
-            else:
-                continue
-            vars(layer)[name] = functools.partial(method, layer)
-            undo.callback(vars(layer).pop, name)
+                undo.enter_context(_with_method(layer, "call", _pooled))
         yield
+
+
+@contextlib.contextmanager
+def _with_method(layer: keras.Layer, name: str, method: Callable[..., tf.Tensor]) -> Iterator[None]:
+    vars(layer)[name] = functools.partial(method, layer)
+    try:
+        yield
+    finally:
+        del vars(layer)[name]
 
 
 def _as_one_product(layer: keras.Layer, x: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:

@@ -1,0 +1,52 @@
+"""From the options to the samples: those of the data, and those that the report is on."""
+
+import dataclasses
+
+from tfadv.classifier.classifier import Classifier
+from tfadv.data import Dataset
+from tfadv.engine.problem import Problem
+from tfadv.errors import InputError
+from tfadv.evaluation.options import Options
+from tfadv.evaluation.samples import Selection, selected
+from tfadv.evaluation.setup import problem_for
+from tfadv.hardening import model_file
+from tfadv.hardening.options import HardenOptions
+from tfadv.hardening.rows import Rows, held_out
+from tfadv.result import Index
+
+
+def shared_out(
+    source: object, classifier: Classifier, chosen: HardenOptions
+) -> tuple[Selection, Rows]:
+    """The chosen samples, whether or not the model has seen them, and the use of each."""
+    forgetful = Classifier(classifier)
+    forgetful.split = None
+    selection = selected(source, forgetful, dataclasses.replace(chosen.evaluation, limit=None))
+    data = selection.data
+    if data.y is None:
+        raise InputError(f"Expected labels to train on, and {data.source} has none.")
+    seen = seen_by(classifier, data, selection.index)
+    return selection, held_out(data, selection.index, seen, chosen.seed, tests=chosen.test is None)
+
+
+def for_the_report(
+    data: Dataset, rows: Rows, hardened: Classifier, problem: Problem, chosen: HardenOptions
+) -> tuple[Dataset, Options]:
+    """The data to report on, and options that give both models the same samples and unit."""
+    options = dataclasses.replace(chosen.evaluation, rows=rows.test)
+    if chosen.test is None:
+        return data, options
+    selection = selected(chosen.test, hardened, dataclasses.replace(options, rows=None))
+    if (
+        problem.data.columns
+        and problem.threat.scale is not None
+        and not model_file.holds_unit(hardened)
+    ):
+        options = dataclasses.replace(options, scale=model_file.spreads_of(problem))
+    options = dataclasses.replace(options, rows=selection.index)
+    problem_for(hardened, selection, options)  # Any refusal comes before the training.
+    return selection.data, options
+
+
+def seen_by(classifier: Classifier, data: Dataset, index: Index) -> Index:
+    return index[:0] if classifier.split is None else index[classifier.split.seen(data, index)]
