@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tfadv.classifier.classifier import ModelLike
 from tfadv.engine.function import prepare_for_any_samples
 from tfadv.engine.problem import Problem, check_finite
 from tfadv.errors import InputError
+from tfadv.hardening.average import assign
 from tfadv.hardening.batches import Batches
 from tfadv.hardening.checkpoint import Checkpoint, Round
 from tfadv.hardening.options import TrainingOptions
@@ -40,7 +40,7 @@ def train(
     with model.distribute_strategy.scope():
         trainer = Trainer(problem, plan)
     if state.rounds:
-        _assign(trainer.changing_variables, state.variables)
+        assign(trainer.changing_variables, state.variables)
     with_snr = problem.budgets.unit == "pnr"
     batches = Batches(
         problem.data, rows.training, plan.batch_size, plan.seed, plan.augment, with_snr
@@ -50,7 +50,7 @@ def train(
     for stop in _ends_of_rounds(plan.steps)[len(state.rounds) :]:
         loss = trainer.take_steps(batches.between(start, stop), on_step)
         _check_loss(loss, problem, rows)
-        with trainer.averaged():
+        with trainer.average.in_place():
             scores = Round(stop, loss, *accuracies(trainer, problem, rows.validation))
             state.rounds.append(scores)
             if best_of(state.rounds) is scores:
@@ -92,11 +92,6 @@ def best_of(rounds: list[Round]) -> Round:
 
 def _ends_of_rounds(steps: int) -> list[int]:
     return sorted({math.ceil(steps * (number + 1) / _ROUNDS) for number in range(_ROUNDS)})
-
-
-def _assign(variables: list[Any], values: list[np.ndarray]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
 
 
 def _check_loss(loss: float, problem: Problem, rows: Rows) -> None:

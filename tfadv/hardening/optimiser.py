@@ -8,8 +8,7 @@ import tensorflow as tf
 from tfadv.hardening.plan import Plan
 
 _WEIGHT_DECAY = 0.02
-_WARM_UP = 0.05  # A share of the steps, as is the next.
-_AVERAGED = 0.05
+_WARM_UP = 0.05  # A share of the steps.
 _NARROWEST = 12  # A matrix with a shorter side is left to AdamW.
 _WIDEST = 1024  # So is one with no side this short, which would cost more than its batch.
 
@@ -47,9 +46,4 @@ def optimiser(plan: Plan) -> keras.optimizers.Optimizer:
     rate = keras.optimizers.schedules.CosineDecay(
         0.0, plan.steps - warm_up, warmup_target=plan.learning_rate, warmup_steps=warm_up
     )
-    return Muon(
-        rate,
-        weight_decay=_WEIGHT_DECAY,
-        use_ema=plan.average,
-        ema_momentum=max(1 - 1 / (_AVERAGED * plan.steps), 0.0),
-    )
+    return Muon(rate, weight_decay=_WEIGHT_DECAY)

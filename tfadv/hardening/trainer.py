@@ -1,7 +1,7 @@
 """`AdversarialTraining` on a prepared problem, with the loss and the optimiser of a plan."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -18,6 +18,7 @@ from tfadv.api.training import (
 from tfadv.data.dataset import Shape
 from tfadv.engine.problem import Problem
 from tfadv.graph import tuning, xla
+from tfadv.hardening.average import MovingAverage
 from tfadv.hardening.optimiser import optimiser
 from tfadv.hardening.plan import Plan
 from tfadv.hardening.small_layers import restated
@@ -54,6 +55,7 @@ class Trainer(AdversarialTraining):
         compiles = self._is_restated or "auto"
         self.compile(optimiser(plan), steps_per_execution=at_once, jit_compile=compiles)
         self.optimizer.build(self.trainable_variables)
+        self.average = MovingAverage(self.model.weights if plan.average else [], plan.steps)
         weights = set(map(id, self.model.weights))
         seeds = [variable for variable in self.model.variables if id(variable) not in weights]
         for number, variable in enumerate(seeds):  # Those of dropout, which no file holds.
@@ -62,29 +64,20 @@ class Trainer(AdversarialTraining):
     @property
     def changing_variables(self) -> list[keras.Variable]:
         """All that the next step depends on."""
-        return [*self.model.variables, *self.optimizer.variables]
+        return [*self.model.variables, *self.optimizer.variables, *self.average.means]
 
     def take_steps(self, batches: tf.data.Dataset, on_step: Callable[[int], None]) -> float:
         """Train on each batch, and return the mean loss."""
-        # `fit` would end by putting the average in the weights' place, unless they are put back.
-        last: list[np.ndarray] = []
         callback = keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda batch, logs: on_step(int(self.optimizer.iterations.numpy())),
-            on_epoch_end=lambda epoch, logs: last.extend(self.model.get_weights()),
+            on_train_batch_end=lambda batch, logs: on_step(int(self.optimizer.iterations.numpy()))
         )
         history = keras.Model.fit(self, batches, callbacks=[callback], shuffle=False, verbose=0)
-        self.model.set_weights(last)
         return float(history.history["loss"][0])
 
-    @contextlib.contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Meanwhile the model has its weights' moving average, if the plan keeps one."""
-        present = self.model.get_weights()
-        self.optimizer.finalize_variable_values(self.trainable_variables)
-        try:
-            yield
-        finally:
-            self.model.set_weights(present)
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        logs = super().train_step(data)
+        self.average.update()
+        return logs
 
     def call(self, x: Inputs, training: bool = False) -> tf.Tensor:
         self._is_training = training
