@@ -24,6 +24,11 @@ pytestmark = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _few_rounds(monkeypatch):
+    monkeypatch.setattr("tfadv.hardening.loop._ROUNDS", 3)
+
+
 def frail_table(count=1000):
     """Tsipras et al. (2019): one feature is robust and right 85% of the time; 15 are frail."""
     rng = np.random.default_rng(0)
@@ -79,7 +84,6 @@ def test_the_command_finds_the_robust_feature_and_its_file_keeps_the_unit(comman
 
 
 def test_a_stopped_training_ends_with_the_same_weights_and_the_original_is_untouched(monkeypatch):
-    monkeypatch.setattr("tfadv.hardening.loop._ROUNDS", 3)
     keras.utils.set_random_seed(0)
     stack = layers.Dense(12), layers.BatchNormalization(), layers.Dropout(0.2), layers.Dense(2)
     model = sequential(*stack, shape=(16,))
@@ -115,6 +119,39 @@ def test_a_stopped_training_ends_with_the_same_weights_and_the_original_is_untou
     np.testing.assert_equal(parts, whole)
     np.testing.assert_equal(model.get_weights(), weights)
     assert not np.allclose(whole[0], weights[0])
+
+
+def test_a_detector_learns_to_ignore_what_the_attacker_controls():
+    """The service tells the classes apart, and so does a duration that may not change."""
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 2
+    x = np.c_[2 * y, rng.normal(3 * y), rng.lognormal(5 + y, 0.3)]
+    columns = Column("service", ("http", "ftp", "irc")), Column("duration"), Column("bytes")
+    data = Dataset(x=x, y=y, classes=("normal", "attack"), columns=columns)
+    encoding = tfadv.TableEncoding.fit(data)
+    model = sequential(layers.Dense(2, "softmax"), shape=encoding.shape)
+    model.set_weights([np.c_[np.zeros(5), [-3, 0, 3, 0.1, 0.1]], np.zeros(2)])
+    threat = {"goal": "evade", "benign": "normal", "allow": ["service", "bytes=50%"]}
+    threat["weak_features"] = False
+    settings = {"false_positive_rate": 0.1, "steps": 200, "learning_rate": 0.2, "clean_share": 0}
+    detector = Classifier(model, encoding=encoding)
+    outcome = tfadv.harden(detector, data, out="hard.keras", **threat, **settings)
+
+    rows = outcome.rows
+    assert sorted(np.concatenate(rows)) == list(range(600))
+    hard = keras.saving.load_model("hard.keras")
+
+    def alarms(x):
+        return np.asarray(hard(encoding.inputs(x)))[:, 1] > Classifier("hard.keras").threshold
+
+    assert alarms(x[rows.validation[y[rows.validation] == 0]]).mean() == 0.1
+    attacks = x[rows.test[y[rows.test] == 1]]
+    versions = [attacks * [0, 1, f] + [s, 0, 0] for s in range(3) for f in (0.5, 1.5)]
+    detected = np.all([alarms(version) for version in versions], axis=0).mean()
+    later = tfadv.evaluate("hard.keras", data, **threat)
+    for run in (outcome.after, later):
+        assert run["worst_case"][0]["robust_accuracy"] == detected > 0.8
+    assert outcome.before["worst_case"][0]["robust_accuracy"] < detected - 0.2
 
 
 def test_trades_and_nfgsm_follow_their_papers():
@@ -199,6 +236,10 @@ def test_budgets_in_decibels_are_each_frames_own_in_training_and_export():
         ("--eps 0.1 --out hard.h5", "ends in .keras"),
         ("--eps 0.1", "--out FILE"),
         ("--out hard.keras", "exactly one budget"),
+        (
+            "--eps 0.1 --out hard.keras --benign normal --false-positive-rate 0.01",
+            "validation part",
+        ),
         ("--eps 0.1 --out hard.keras --steps 0", "above 0"),
         ("--eps 0.1 --out hard.keras --target attack", "not for harden"),
         ("--eps 0.1 --out hard.keras --attack auto", "is a suite"),

@@ -14,7 +14,11 @@ from tfadv.hardening.options import TrainingOptions
 from tfadv.hardening.plan import attack_named
 
 Scaling = Literal["log", "minmax", "standard"]
-NETWORKS = {"lenet5": tfadv.models.lenet5, "deep": tfadv.models.deep_flow_net}
+NETWORKS = {
+    "lenet5": tfadv.models.lenet5,
+    "deep": tfadv.models.deep_flow_net,
+    "dense": tfadv.models.dense_flow_net,
+}
 
 
 def split(data: tfadv.data.Dataset, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -53,7 +57,7 @@ def train(
     """
     if data.y is None:
         raise tfadv.InputError(f"{data.source} has no class column; name it with --label.")
-    encoding = tfadv.TableEncoding.fit(data, rows, scaling=scaling, image=True)
+    encoding = tfadv.TableEncoding.fit(data, rows, scaling=scaling, image=network != "dense")
     shape = len(data.classes) if data.classes else int(data.y.max()) + 1, encoding.shape[0]
     keras.utils.set_random_seed(seed)
     with tfadv.api.training.strategy().scope():
@@ -61,9 +65,7 @@ def train(
     if threat is None:
         fit(model, encoding.inputs(data.x[rows]), data.y[rows], steps)
     else:
-        options = TrainingOptions(
-            attack=attack, steps=steps, batch_size=128, learning_rate=1e-2, seed=seed
-        )
+        options = TrainingOptions(attack=attack, steps=steps, batch_size=128, seed=seed)
         train_against(tfadv.Classifier(model, encoding=encoding), data, rows, threat, options, out)
     saved = NETWORKS[network](*shape)
     saved.set_weights(model.get_weights())  # Without the optimiser's state.
@@ -78,7 +80,7 @@ def main(
     label: str | None = None,
     scaling: Scaling = "log",
     steps: int = 8000,
-    network: Literal["lenet5", "deep"] = "lenet5",
+    network: Literal["lenet5", "deep", "dense"] = "lenet5",
     adversarial: float | None = None,
     attack: str = "pgd",
     rules: str | None = None,
@@ -94,10 +96,10 @@ def main(
         label: The class column, if it is not the last one or called label or class.
         scaling: How each feature is scaled. The paper's is minmax.
         steps: Batches of 128 rows to train on.
-        network: The paper's LeNet-5, or a deeper model.
+        network: The paper's LeNet-5, a deeper model, or two dense layers.
         adversarial: Train as tfadv harden does, at this budget in scaled units.
         attack: The attack for that, as for tfadv harden. The norm is L∞ where it can be.
-        rules: The table's rules for that, as a TOML file or moore, iscx-tor or iscx-vpn.
+        rules: The table's rules for that, as a TOML file or the name of a shipped one.
         export: Also write a SavedModel to this new folder.
         seed: Fixes the split and the first weights.
     """

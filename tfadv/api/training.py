@@ -17,7 +17,6 @@ from tfadv.attacks import PGD, Method, as_method
 from tfadv.classifier.classifier import Classifier, ModelLike
 from tfadv.classifier.files.keras_file import in_keras_3, is_keras
 from tfadv.classifier.stand_in import sample_shape
-from tfadv.classifier.traced import TracedModel
 from tfadv.data.dataset import Dataset, Shape
 from tfadv.data.labels import positions
 from tfadv.data.objects import is_dataframe
@@ -225,7 +224,7 @@ def trainable(model: ModelLike) -> Classifier:
 def with_live_weights(problem: Problem, forward: Function | None = None) -> Problem:
     """The problem for a model that is being trained, with one sample to stand for the data."""
     traced = problem.traced
-    live = TracedModel(
+    live = type(traced)(
         traced.source, forward or traced.forward, traced.probe, traced.labelling, live_weights=True
     )
     return dataclasses.replace(problem, model=live, data=problem.data.take(problem.index[:1]))

@@ -38,6 +38,7 @@ class Metadata:
     saved_scaling: Scaling | None = None
     output: str | int | None = None
     threshold: float | None = None
+    benign: int | None = None
 
     def text(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)})

@@ -11,6 +11,7 @@ from tfadv.classifier.classifier import Classifier
 from tfadv.classifier.model import SearchModel
 from tfadv.classifier.stand_in import made_up_data
 from tfadv.data.dataset import Shape
+from tfadv.engine.categories import worst_categories
 from tfadv.engine.kernel import Batch, Kernel, Progress
 from tfadv.engine.prepare import prepare
 from tfadv.engine.problem import Problem
@@ -46,11 +47,19 @@ def prepare_for_any_samples(
     return problem
 
 
+class _WholeBatch(Constraints):
+    """Inside a graph no samples are picked out, and with amounts the scale is a tensor."""
+
+    def _at(self, array: tf.Tensor, which: object) -> tf.Tensor:
+        return array
+
+
 class AttackFunction:
     """From (x, y, seed) to adversarial x, inside a traced function, for any number of samples.
 
     With `judged`, it keeps what `tfadv.run` keeps. Without, every sample takes every step, and
-    comes back as the model receives it: after one draw of any channel.
+    comes back as the model receives it: after one draw of any channel. Categories change first,
+    each to its worst. Where the goal is to evade a detector, benign samples stay as they are.
     """
 
     def __init__(self, problem: Problem, search: SearchModel, attack: Method, judged: bool = True):
@@ -74,14 +83,20 @@ class AttackFunction:
         share: tf.Tensor | float = 1.0,
     ) -> tf.Tensor:
         """A budget in PNR needs each frame's `snr` in dB. `share` multiplies the budget."""
-        if snr is None and self.problem.budgets.unit == "pnr":
+        problem = self.problem
+        benign = problem.benign
+        if snr is None and problem.budgets.unit == "pnr":
             raise InputError(
                 "A budget in PNR needs each frame's SNR, and only frames come here; give it as PSR."
             )
 
         def attack(x: tf.Tensor, y: tf.Tensor, index: tf.Tensor, *snr: tf.Tensor) -> tf.Tensor:
             factor = share * self._reference_amplitude(x, *snr)
-            return self._batch(x, tf.cast(y, tf.int32), index, tf.cast(seed, tf.int64), factor)
+            y = tf.cast(y, tf.int32)
+            label = y if benign is None else tf.fill(y.shape, benign)
+            start = worst_categories(problem, problem.traced.logits, x, label)
+            examples = self._batch(start, label, index, tf.cast(seed, tf.int64), factor)
+            return examples if benign is None else choose(y == benign, x, examples)
 
         index = tf.range(tf.shape(x, tf.int64)[0])
         tensors = (x, y, index) if snr is None else (x, y, index, snr)
@@ -116,7 +131,7 @@ class AttackFunction:
     ) -> tf.Tensor:
         problem = self.problem
         kernel = self.kernel
-        constraints = Constraints(x, problem.threat, self._budget, problem.encoding)
+        constraints = _WholeBatch(x, problem.threat, self._budget, problem.encoding)
         region = tf.nest.map_structure(
             lambda array: array if array is None else tf.convert_to_tensor(array),
             constraints.arrays,

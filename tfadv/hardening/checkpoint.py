@@ -87,9 +87,9 @@ class Checkpoint:
 def _identity(problem: Problem, rows: Rows, plan: Plan) -> Json:
     data = problem.data
     threat = {**vars(problem.threat), "rules": problem.threat.book and problem.threat.book.key}
-    limits = [threat, problem.budgets.unit, problem.budgets.levels, repr(problem.goal)]
+    limits = [threat, problem.budgets.unit, problem.budgets.levels, problem.benign]
     return {
-        "model": problem.model.fingerprint(),
+        "model": [problem.model.fingerprint(), problem.classifier.threshold],
         "data": _digest([data.fingerprint(), data.y, repr(problem.encoding)]),
         "rows": _digest([rows.training, rows.validation]),
         "threat": _digest(limits),

@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tfadv.classifier.classifier import Classifier, ModelLike, as_classifier
 from tfadv.classifier.split import Split
 from tfadv.data import Dataset
+from tfadv.engine.problem import Problem
 from tfadv.engine.runner import check_seed
+from tfadv.errors import InputError
 from tfadv.evaluation.evaluate import Evaluation, evaluate
 from tfadv.evaluation.options import Options
+from tfadv.evaluation.samples import Selection
 from tfadv.evaluation.setup import problem_for
+from tfadv.evaluation.threshold import with_threshold
 from tfadv.hardening import model_file
 from tfadv.hardening.checkpoint import Checkpoint, Round
 from tfadv.hardening.destination import Destination
@@ -22,7 +24,7 @@ from tfadv.hardening.loop import best_of, train
 from tfadv.hardening.options import HardenOptions
 from tfadv.hardening.plan import Plan
 from tfadv.hardening.rows import Rows
-from tfadv.hardening.samples import for_the_report, seen_by, shared_out
+from tfadv.hardening.samples import for_the_report, for_the_threshold, seen_by, shared_out
 from tfadv.reporting.report import report
 
 
@@ -83,26 +85,27 @@ def harden(
     original = as_classifier(model)
     destination = Destination.of(chosen, original)
     with destination.held():
-        copy = model_file.copied(original)
-        selection, rows = shared_out(data, copy, chosen)
-        used = np.union1d(rows.training, rows.validation)
-        problem = problem_for(copy, dataclasses.replace(selection, index=used), chosen.evaluation)
-        plan = Plan.of(chosen, problem)
+        selection, rows = shared_out(data, original, chosen)
+        problem = _problem(model_file.copied(original), selection, rows, chosen)
+        plan = Plan.of(chosen, problem, chosen.false_positive_rate)
         checkpoint = Checkpoint(destination.model, problem, rows, plan, chosen.overwrite)
         if not checkpoint.state.rounds:
             destination.check_free()
 
-        after = model_file.pinned(problem)
-        before = Classifier(after)
+        validation = for_the_threshold(selection, rows)
+        before = model_file.pinned(problem)
         before.model = original.model
+        before = with_threshold(before, validation, chosen)
+        after = model_file.pinned(problem)
         after.source = str(destination.model)
-        after.split = Split.of(selection.data, used, original.split)
+        after.split = Split.of(selection.data, rows.used, original.split)
         test, reporting = for_the_report(selection.data, rows, after, problem, chosen)
 
         def on_step(step: int) -> None:
             progress("Training", step, plan.steps)
 
         rounds = train(problem, rows, plan, checkpoint, on_step, on_round)
+        after = with_threshold(after, validation, chosen)
         model_file.save(after, destination.model)
 
         def judged(classifier: Classifier, name: str) -> Evaluation:
@@ -115,6 +118,19 @@ def harden(
         checkpoint.remove()
     notes = _notes(original, after, test, reporting)
     return Hardening(after, *runs, page, rows, plan, rounds, notes)
+
+
+def _problem(
+    classifier: Classifier, selection: Selection, rows: Rows, chosen: HardenOptions
+) -> Problem:
+    """That of the samples which the training uses."""
+    options = dataclasses.replace(chosen.evaluation, false_positive_rate=None)
+    selection = dataclasses.replace(selection, index=rows.used)
+    problem = problem_for(with_threshold(classifier, selection, options), selection, options)
+    is_given = chosen.budgets or problem.budgets.unit == "amount"
+    if not is_given or len(problem.budgets.levels) > 1:
+        raise InputError("Expected exactly one budget to train at: --eps, --psr, --pnr or amounts.")
+    return problem
 
 
 def _notes(
@@ -131,6 +147,13 @@ def _notes(
             f"The original was trained on {count:,} of the held-out samples, so both models' "
             "figures may be too high; give other samples as --test."
         )
+    if hardened.threshold is not None:
+        notes.append(
+            f"The new threshold is {hardened.threshold:.6g}. tfadv reads it from the file; apply "
+            "it wherever else the model runs."
+        )
+    if options.scale is not None and hardened.scaling is not hardened.saved_scaling:
+        notes.append("The model scales its own columns, so give the same --scale to evaluate it.")
     if hardened.preprocess is not None:
         notes.append("The new file does not hold the preprocessing; give that again to use it.")
     if not model_file.holds_unit(hardened):

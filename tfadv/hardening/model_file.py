@@ -48,7 +48,7 @@ def pinned(problem: Problem) -> Classifier:
     if not isinstance(encoding, TableEncoding):
         return classifier
     classifier.encoding = classifier.encoding or encoding
-    if problem.budgets.unit == "scale":
+    if classifier.scaling is None and not encoding.is_scaled:
         spreads = spreads_of(problem)
         cells = encoding.cells
         by_input = [spreads[name] if value is None else 0.0 for name, value in cells]
@@ -57,9 +57,10 @@ def pinned(problem: Problem) -> Classifier:
 
 
 def spreads_of(problem: Problem) -> dict[str, float]:
-    """The unit of each column of a table, where the threat has one."""
+    """The unit of each column of a table."""
     names = problem.data.column_names or []
-    spreads = np.broadcast_to(np.asarray(problem.threat.scale, float), len(names))
+    scale = 1.0 if problem.threat.scale is None else problem.threat.scale
+    spreads = np.broadcast_to(np.asarray(scale, float), len(names))
     return dict(zip(names, spreads.tolist(), strict=True))
 
 

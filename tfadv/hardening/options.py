@@ -23,11 +23,11 @@ class TrainingOptions:
     Attributes:
         attack: What makes the examples: nfgsm, which takes one gradient, or any single attack of
             evaluate's. The default suits the norm and the model's size.
-        attack_steps: The steps of an iterative attack. The default is 5.
+        attack_steps: The steps of an iterative attack. The default is 2 for pgd, and else 5.
         loss: madry is the cross-entropy of the examples. trades is that of the clean samples, plus
             beta times the divergence between the two predictions. The default is madry.
         clean_share: For madry, the share of each batch that is not attacked. More gives up robust
-            accuracy for clean accuracy. The default is 0.25.
+            accuracy for clean accuracy. The default is 0.1 for a small model, and else 0.25.
         beta: For trades. More gives up clean accuracy for robust accuracy. The default is 1.
         average: Keep a moving average of the weights, and judge and save that.
         augment: Turn each radio frame by a fresh carrier phase, if the model is about as accurate
@@ -42,7 +42,7 @@ class TrainingOptions:
     attack: Annotated[Any, TrainingFlag, Parameter(n_tokens=1, accepts_keys=False)] = None
     attack_steps: Annotated[int | None, TrainingFlag] = None
     loss: Annotated[Literal["madry", "trades"], TrainingFlag] = "madry"
-    clean_share: Annotated[float, TrainingFlag] = 0.25
+    clean_share: Annotated[float | None, TrainingFlag] = None
     beta: Annotated[float, TrainingFlag] = 1.0
     average: Annotated[bool, TrainingFlag, Parameter(negative="--no-average")] = True
     augment: Annotated[bool, TrainingFlag, Parameter(negative="--no-augment")] = True
@@ -59,7 +59,7 @@ class TrainingOptions:
                 raise InputError(f"Expected {name} to be an integer above 0, received {count!r}.")
         if self.loss not in ("madry", "trades"):
             raise InputError(f"Expected the loss madry or trades, received {self.loss!r}.")
-        check_number("the clean share", self.clean_share, 0, 0.99)
+        check_number("the clean share", self.clean_share or 0, 0, 0.99)
         check_number("beta", self.beta, 0)
         check_number("the ramp's share of the steps", self.ramp, 0, 1)
         if self.learning_rate is not None:
@@ -73,6 +73,8 @@ class HardenOptions(TrainingOptions, Options):
     Attributes:
         eps: The budget, such as 0.03, or 8/255 for 8 grey levels. For a table, in the model's
             scaled units, or if it has none in standard deviations of each column.
+        false_positive_rate: Set each model's threshold so that this fraction of the benign
+            validation samples raise an alarm.
         test: Other data to report on. By default a fifth of DATA is held out for that.
         limit: The most samples to report on. The default is 2,000.
         out: The new .keras file. If the command is stopped, repeat it to carry on.
@@ -83,6 +85,7 @@ class HardenOptions(TrainingOptions, Options):
 
     test: Annotated[Any, DataFlag, Parameter(n_tokens=1, accepts_keys=False)] = None
     limit: Annotated[int | None, DataFlag] = 2000
+    false_positive_rate: Annotated[float | None, DataFlag] = None
     report: Path | None = None
     target: Annotated[str | int | None, _Hidden] = None
     labels: Annotated[bool, _Hidden] = True
@@ -100,7 +103,5 @@ class HardenOptions(TrainingOptions, Options):
         for name in _NOT_FOR_HARDENING:
             if getattr(self, name) != getattr(Options, name):
                 raise InputError(f"The option {name} is for evaluate, and not for harden.")
-        if sum(map(len, self.budgets.values())) != 1:
-            raise InputError("Expected exactly one budget to train at, as --eps, --psr or --pnr.")
         if self.limit is not None and self.limit < 1:
             raise InputError(f"Expected a limit of at least 1 sample, received {self.limit}.")

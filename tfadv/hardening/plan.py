@@ -12,19 +12,32 @@ from tfadv.hardening.augmentation import ignores_phase
 from tfadv.hardening.nfgsm import NFGSM
 from tfadv.hardening.options import TrainingOptions
 
+_SMALL = 2**20  # Multiplications for one sample.
+_FOR_SPARSE_NORMS = {"l1": "apgd", "l0": "sigmazero"}
+_CATEGORIES_A_STEP = 8  # Trying so many costs about as much as the rest of a step.
+
 
 class _Usual(NamedTuple):
-    steps: int
-    most_passes: int
+    """The defaults for models of one size. `work` is the steps times a sample's multiplications."""
+
+    attack: str
+    clean_share: float
     batch_size: int
     rate: float
+    work: int
+    fewest_steps: int
+    most_steps: int
+    most_passes: int
+
+    def steps(self, problem: Problem, batch_size: int) -> int:
+        categories = sum(len(choice.options) for choice in problem.choices)
+        each = problem.model.batch_sizes.work * (problem.draws + categories / _CATEGORIES_A_STEP)
+        affordable = min(max(round(self.work / each, -3), self.fewest_steps), self.most_steps)
+        return math.ceil(min(affordable, self.most_passes * len(problem.index) / batch_size))
 
 
-_FOR_SMALL_MODELS = _Usual(steps=30_000, most_passes=1000, batch_size=128, rate=1e-2)
-_FOR_LARGE_MODELS = _Usual(steps=10_000, most_passes=50, batch_size=64, rate=3e-3)
-_SMALL = 2**20  # Multiplications for one sample.
-_ATTACK_STEPS = 5
-_FOR_SPARSE_NORMS = {"l1": "apgd", "l0": "sigmazero"}
+_FOR_SMALL_MODELS = _Usual("pgd", 0.1, 128, 2e-2, 2**30, 2000, 60_000, 1200)
+_FOR_LARGE_MODELS = _Usual("nfgsm", 0.25, 64, 3e-3, 2**37, 1000, 10_000, 50)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,22 +55,24 @@ class Plan:
     learning_rate: float
     ramp: int
     seed: int
+    false_positive_rate: float | None
 
     @classmethod
-    def of(cls, options: TrainingOptions, problem: Problem) -> "Plan":
+    def of(
+        cls, options: TrainingOptions, problem: Problem, false_positive_rate: float | None = None
+    ) -> "Plan":
         is_small = problem.model.batch_sizes.work < _SMALL
         usual = _FOR_SMALL_MODELS if is_small else _FOR_LARGE_MODELS
         iterative = _FOR_SPARSE_NORMS.get(problem.threat.norm, "pgd")
-        takes_one = iterative == "pgd" and not is_small and options.attack_steps is None
-        attack = options.attack or ("nfgsm" if takes_one else iterative)
+        attack = usual.attack if iterative == "pgd" and not options.attack_steps else iterative
+        clean_share = usual.clean_share if options.clean_share is None else options.clean_share
         batch_size = options.batch_size or usual.batch_size
-        passes = math.ceil(usual.most_passes * len(problem.index) / batch_size)
-        steps = options.steps or min(usual.steps, passes)
+        steps = options.steps or usual.steps(problem, batch_size)
         return cls(
-            attack=attack_named(attack, options.attack_steps),
+            attack=attack_named(options.attack or attack, options.attack_steps),
             validation_attack=attacks.named(iterative, steps=10),
             beta=options.beta if options.loss == "trades" else None,
-            clean_share=options.clean_share if options.loss == "madry" else 0.0,
+            clean_share=clean_share if options.loss == "madry" else 0.0,
             average=options.average,
             augment=options.augment and ignores_phase(problem),
             steps=steps,
@@ -65,6 +80,7 @@ class Plan:
             learning_rate=usual.rate if options.learning_rate is None else options.learning_rate,
             ramp=round(options.ramp * steps),
             seed=options.seed,
+            false_positive_rate=false_positive_rate,
         )
 
 
@@ -74,7 +90,7 @@ def attack_named(given: Method | str, steps: int | None = None) -> Method:
         given = NFGSM()
     if isinstance(given, str):
         if steps is None:
-            return attacks.with_any_of(given, steps=_ATTACK_STEPS)
+            return attacks.with_any_of(given, steps=2 if given.lower() == "pgd" else 5)
         return attacks.named(given, steps=steps)
     attack = attacks.as_method(given)
     if steps is not None:

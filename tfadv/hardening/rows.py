@@ -21,6 +21,11 @@ class Rows(NamedTuple):
     validation: Index
     test: Index
 
+    @property
+    def used(self) -> Index:
+        """Those that the new model depends on."""
+        return np.union1d(self.training, self.validation)
+
 
 def held_out(data: Dataset, index: Index, seen: Index, seed: int, tests: bool) -> Rows:
     """Share out the samples `index`, with each class in its share.

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from tfadv.classifier.classifier import Classifier
 from tfadv.data import Dataset
 from tfadv.engine.problem import Problem
@@ -33,10 +35,10 @@ def for_the_report(
     data: Dataset, rows: Rows, hardened: Classifier, problem: Problem, chosen: HardenOptions
 ) -> tuple[Dataset, Options]:
     """The data to report on, and options that give both models the same samples and unit."""
-    options = dataclasses.replace(chosen.evaluation, rows=rows.test)
+    options = dataclasses.replace(chosen.evaluation, rows=rows.test, false_positive_rate=None)
     if chosen.test is None:
         return data, options
-    selection = selected(chosen.test, hardened, dataclasses.replace(options, rows=None))
+    selection = selected(chosen.test, hardened, dataclasses.replace(options, rows=None, limit=None))
     if (
         problem.data.columns
         and problem.threat.scale is not None
@@ -46,6 +48,15 @@ def for_the_report(
     options = dataclasses.replace(options, rows=selection.index)
     problem_for(hardened, selection, options)  # Any refusal comes before the training.
     return selection.data, options
+
+
+def for_the_threshold(selection: Selection, rows: Rows) -> Selection:
+    """The validation samples alone."""
+    data = dataclasses.replace(
+        selection.data, source=f"the validation part of {selection.data.source}"
+    )
+    benign = np.intersect1d(selection.benign, rows.validation)
+    return dataclasses.replace(selection, data=data, index=rows.validation, benign=benign)
 
 
 def seen_by(classifier: Classifier, data: Dataset, index: Index) -> Index:

@@ -4,6 +4,7 @@ import numpy as np
 
 from tfadv.data import select
 from tfadv.engine.problem import Problem
+from tfadv.hardening.plan import Plan
 from tfadv.hardening.trainer import Trainer
 from tfadv.result import Flags, Index
 
@@ -19,10 +20,25 @@ def accuracies(trainer: Trainer, problem: Problem, rows: Index) -> tuple[float, 
     index = select(data, rows, limit=int(count))
     clean, attacked = trainer.logits_on(problem, index)
     y = np.asarray(data.y)[index]
-    is_right = _is_right(clean, y)
+    if problem.benign is None:
+        is_right, stays_right = (_is_right(logits, y) for logits in (clean, attacked))
+    else:
+        is_right, stays_right = _detects(clean, attacked, y, problem.benign, trainer.plan)
     weights = None if data.weights is None else data.weights[index]
-    is_robust = is_right & _is_right(attacked, y)
+    is_robust = is_right & stays_right
     return float(np.average(is_right, None, weights)), float(np.average(is_robust, None, weights))
+
+
+def _detects(
+    clean: np.ndarray, attacked: np.ndarray, y: np.ndarray, benign: int, plan: Plan
+) -> tuple[Flags, Flags]:
+    """Whether a detector's alarms are right, at about the threshold that it would be given."""
+    before, after = (np.delete(z, benign, 1).max(axis=1) - z[:, benign] for z in (clean, attacked))
+    is_benign = y == benign
+    threshold = 0.0
+    if plan.false_positive_rate is not None and is_benign.any():
+        threshold = np.quantile(before[is_benign], 1 - plan.false_positive_rate, method="higher")
+    return (before > threshold) != is_benign, (after > threshold) != is_benign
 
 
 def _is_right(logits: np.ndarray, y: np.ndarray) -> Flags:

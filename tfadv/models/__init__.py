@@ -14,7 +14,7 @@ from tfadv.classifier.pretrained.resnet import resnet
 from tfadv.classifier.split import Split
 from tfadv.encoding import TableEncoding
 from tfadv.errors import InputError, listed
-from tfadv.models.lenet import deep_flow_net, lenet5
+from tfadv.models.lenet import deep_flow_net, dense_flow_net, lenet5
 from tfadv.models.radio import radio_cnn, radio_resnet
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "RADIO_RESNET",
     "Split",
     "deep_flow_net",
+    "dense_flow_net",
     "inception_v4",
     "lenet5",
     "pretrained",

@@ -1,4 +1,4 @@
-"""The flow classifiers of the deception-traffic paper."""
+"""The flow classifiers of the deception-traffic paper, and a plain one."""
 
 import keras
 from keras import layers
@@ -15,6 +15,14 @@ def lenet5(classes: int = 12, side: int = 16) -> keras.Model:
         x = layers.MaxPooling2D(2, padding="same")(x)
     x = layers.Dense(128, activation="relu")(layers.Flatten()(x))
     return keras.Model(images, layers.Dense(classes, activation="softmax")(x), name="lenet5")
+
+
+def dense_flow_net(classes: int = 12, width: int = 248) -> keras.Model:
+    """Two hidden layers over rows of `width` cells."""
+    rows = x = keras.Input((width,), name="flows")
+    for units in (128, 64):
+        x = layers.Dense(units, activation="relu")(x)
+    return keras.Model(rows, layers.Dense(classes, activation="softmax")(x), name="dense_flow_net")
 
 
 def deep_flow_net(classes: int = 12, side: int = 16) -> keras.Model:
