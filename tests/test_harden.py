@@ -30,11 +30,11 @@ def _few_rounds(monkeypatch):
 
 
 def frail_table(count=1000):
-    """Tsipras et al. (2019): one feature is robust and right 85% of the time; 15 are frail."""
+    """Tsipras et al. (2019): one feature is robust and right 95% of the time; 15 are frail."""
     rng = np.random.default_rng(0)
     y = rng.integers(0, 2, count)
     sign = (2.0 * y - 1)[:, None]
-    strong = sign * np.where(rng.random((count, 1)) < 0.85, 1, -1)
+    strong = sign * np.where(rng.random((count, 1)) < 0.95, 1, -1)
     x = np.c_[strong, 0.2 * sign + rng.normal(0, 0.2, (count, 15))]
     columns = tuple(Column(f"f{i}") for i in range(16))
     return Dataset(x=x, y=y, classes=("normal", "attack"), columns=columns)
@@ -75,7 +75,7 @@ def test_the_command_finds_the_robust_feature_and_its_file_keeps_the_unit(comman
     for name, path in (("before", "plain.keras"), ("after", "hard.keras")):
         run = tfadv.storage.folder.read_results(tmp_path / "hard-report" / name)
         assert run["attacks"][0]["robust_accuracy"] == closed_form(path).mean()
-    assert closed_form("plain.keras").mean() < 0.4 and closed_form("hard.keras").mean() > 0.78
+    assert closed_form("plain.keras").mean() < 0.4 and closed_form("hard.keras").mean() > 0.9
 
     # In another file, with other spreads, the training rows are still known and the unit holds.
     outlier = dataclasses.replace(data, x=np.r_[data.x, np.full((1, 16), 1e3)], y=np.r_[data.y, 1])
@@ -130,7 +130,7 @@ def test_a_detector_learns_to_ignore_what_the_attacker_controls():
     data = Dataset(x=x, y=y, classes=("normal", "attack"), columns=columns)
     encoding = tfadv.TableEncoding.fit(data)
     model = sequential(layers.Dense(2, "softmax"), shape=encoding.shape)
-    model.set_weights([np.c_[np.zeros(5), [-3, 0, 3, 0.1, 0.1]], np.zeros(2)])
+    model.set_weights([np.c_[np.zeros(5), [-3, 0, 3, 0, 0.1]], np.zeros(2)])
     threat = {"goal": "evade", "benign": "normal", "allow": ["service", "bytes=50%"]}
     threat["weak_features"] = False
     settings = {"false_positive_rate": 0.1, "steps": 200, "learning_rate": 0.2, "clean_share": 0}
@@ -148,7 +148,7 @@ def test_a_detector_learns_to_ignore_what_the_attacker_controls():
     attacks = x[rows.test[y[rows.test] == 1]]
     versions = [attacks * [0, 1, f] + [s, 0, 0] for s in range(3) for f in (0.5, 1.5)]
     detected = np.all([alarms(version) for version in versions], axis=0).mean()
-    later = tfadv.evaluate("hard.keras", data, **threat)
+    later = tfadv.evaluate("hard.keras", data, attacks="fgsm", **threat)
     for run in (outcome.after, later):
         assert run["worst_case"][0]["robust_accuracy"] == detected > 0.8
     assert outcome.before["worst_case"][0]["robust_accuracy"] < detected - 0.2

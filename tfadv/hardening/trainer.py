@@ -1,6 +1,7 @@
 """`AdversarialTraining` on a prepared problem, with the loss and the optimiser of a plan."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +42,7 @@ class Trainer(AdversarialTraining):
             seed=plan.seed,
         )
         self.plan = plan
-        self._is_training = False  # While the model is being traced.
+        self._is_training = False  # For the model's next call alone.
         self._encoding = problem.encoding
         replicas = self.distribute_strategy.num_replicas_in_sync
         self._is_restated = replicas == 1 and not on_gpu() and _suits_xla(problem, plan)
@@ -71,7 +72,17 @@ class Trainer(AdversarialTraining):
         callback = keras.callbacks.LambdaCallback(
             on_train_batch_end=lambda batch, logs: on_step(int(self.optimizer.iterations.numpy()))
         )
-        history = keras.Model.fit(self, batches, callbacks=[callback], shuffle=False, verbose=0)
+        fit = functools.partial(
+            keras.Model.fit, self, callbacks=[callback], shuffle=False, verbose=0
+        )
+        try:
+            history = fit(batches)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+            if not (self.jit_compile and "XLA" in error.message):
+                raise
+            self.jit_compile = False  # It rejects the attack or the loss, before any step.
+            self.train_function = None
+            history = fit(batches)
         return float(history.history["loss"][0])
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -81,10 +92,7 @@ class Trainer(AdversarialTraining):
 
     def call(self, x: Inputs, training: bool = False) -> tf.Tensor:
         self._is_training = training
-        try:
-            return self._prepared.problem.traced.logits(self._features(x))
-        finally:
-            self._is_training = False
+        return self._prepared.problem.traced.logits(self._features(x))
 
     def compute_loss(
         self,
@@ -119,9 +127,11 @@ class Trainer(AdversarialTraining):
         return both[:, 0], both[:, 1]
 
     def _forward(self, features: tf.Tensor) -> tf.Tensor:
+        training = self._is_training
+        self._is_training = False  # At once, since another device's attack may be traced next.
         inputs = self._encoding.layout(features)
         with restated(self.model) if self._is_restated else contextlib.nullcontext():
-            return self.classifier.forward(inputs, self._encoding, self._is_training)
+            return self.classifier.forward(inputs, self._encoding, training)
 
     def _both_logits(self, x: tf.Tensor, y: tf.Tensor, snr: tf.Tensor | None = None) -> tf.Tensor:
         inputs = x if snr is None else (x, snr)
