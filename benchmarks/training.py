@@ -90,7 +90,7 @@ def main(repeats: int = 3) -> None:
     table = []
     for name, model, x, y, batch_size, steps in cases():
         trainers = [
-            (ours(model, x, y, batch_size), steps * (4 if steps == 2 else 16)),
+            (ours(model, x, y, batch_size), steps if steps == 2 else 16 * steps),
             (arts(model, x, y, batch_size, traced=False), max(steps // 4, 2)),
             (arts(model, x, y, batch_size, traced=True), steps),
         ]

@@ -44,7 +44,7 @@ def harden(
     except KeyboardInterrupt:
         print("Stopped. Repeat the command to carry on.", file=sys.stderr)
         raise
-    print(*_summary(outcome), sep="\n")
+    _show(outcome)
     if "gate" in outcome.after.results and not outcome.after.results["gate"]["passed"]:
         raise GateFailed
 
@@ -56,16 +56,28 @@ def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    is_off = not console.is_terminal
+    with Progress(
+        console=console, transient=True, disable=is_off, speed_estimate_period=600
+    ) as bar:
         task = bar.add_task("Preparing", total=None)
         yield lambda stage, done, total: bar.update(
             task, description=stage, completed=done, total=total
         )
 
 
-def _summary(outcome: "Hardening") -> Iterator[str]:
-    from tfadv.reporting import run_tables  # Not needed for --help.
+def _show(outcome: "Hardening") -> None:
+    from tfadv.cli import terminal  # Not needed for --help.
+    from tfadv.reporting import run, words
 
+    print(*_about_the_training(outcome), sep="\n")
+    for name, results in (("Before", outcome.before.results), ("After", outcome.after.results)):
+        print()
+        terminal.show_summary(f"{name}: {words.verdict(results)}", run.summary(results))
+    print(f"\nThe new model is {outcome.model.source}, and the report is {outcome.report}")
+
+
+def _about_the_training(outcome: "Hardening") -> Iterator[str]:
     rows = outcome.rows
     plan = outcome.plan
     loss = "Madry's loss" if plan.beta is None else f"TRADES at a beta of {plan.beta:g}"
@@ -75,10 +87,3 @@ def _summary(outcome: "Hardening") -> Iterator[str]:
     )
     yield f"{len(rows.validation):,} validation samples chose step {outcome.best.step:,}."
     yield from outcome.notes
-    yield ""
-    for name, run in (("Before", outcome.before.results), ("After", outcome.after.results)):
-        yield f"{name}: {run_tables.verdict(run)}"
-        yield from (f"Warning: {warning}" for warning in run["warnings"])
-    if gate := outcome.after.results.get("gate"):
-        yield run_tables.gate(gate, bool(outcome.after.results["warnings"]))
-    yield f"\nThe new model is {outcome.model.source}, and the report is {outcome.report}"

@@ -23,7 +23,7 @@ class TrainingOptions:
     Attributes:
         attack: What makes the examples: nfgsm, which takes one gradient, or any single attack of
             evaluate's. The default suits the norm and the model's size.
-        attack_steps: The steps of an iterative attack. The default is 2 for pgd, and else 5.
+        attack_steps: The steps of an iterative attack. The default is 5.
         loss: madry is the cross-entropy of the examples. trades is that of the clean samples, plus
             beta times the divergence between the two predictions. The default is madry.
         clean_share: For madry, the share of each batch that is not attacked. More gives up robust

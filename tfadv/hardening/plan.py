@@ -13,6 +13,7 @@ from tfadv.hardening.nfgsm import NFGSM
 from tfadv.hardening.options import TrainingOptions
 
 _SMALL = 2**20  # Multiplications for one sample.
+_ATTACK_STEPS = 5
 _FOR_SPARSE_NORMS = {"l1": "apgd", "l0": "sigmazero"}
 _CATEGORIES_A_STEP = 8  # Trying so many costs about as much as the rest of a step.
 
@@ -36,8 +37,26 @@ class _Usual(NamedTuple):
         return math.ceil(min(affordable, self.most_passes * len(problem.index) / batch_size))
 
 
-_FOR_SMALL_MODELS = _Usual("pgd", 0.1, 128, 2e-2, 2**30, 2000, 60_000, 1200)
-_FOR_LARGE_MODELS = _Usual("nfgsm", 0.25, 64, 3e-3, 2**37, 1000, 10_000, 50)
+_FOR_SMALL_MODELS = _Usual(
+    attack="pgd",
+    clean_share=0.1,
+    batch_size=128,
+    rate=2e-2,
+    work=2**29,
+    fewest_steps=2000,
+    most_steps=30_000,
+    most_passes=1000,
+)
+_FOR_LARGE_MODELS = _Usual(
+    attack="nfgsm",
+    clean_share=0.25,
+    batch_size=64,
+    rate=3e-3,
+    work=2**37,
+    fewest_steps=1000,
+    most_steps=10_000,
+    most_passes=50,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +109,7 @@ def attack_named(given: Method | str, steps: int | None = None) -> Method:
         given = NFGSM()
     if isinstance(given, str):
         if steps is None:
-            return attacks.with_any_of(given, steps=2 if given.lower() == "pgd" else 5)
+            return attacks.with_any_of(given, steps=_ATTACK_STEPS)
         return attacks.named(given, steps=steps)
     attack = attacks.as_method(given)
     if steps is not None:
