@@ -78,7 +78,7 @@ class Trainer(AdversarialTraining):
         try:
             history = fit(batches)
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-            if not (self.jit_compile and "XLA" in error.message):
+            if "XLA" not in error.message:
                 raise
             self.jit_compile = False  # It rejects the attack or the loss, before any step.
             self.train_function = None
