@@ -1,5 +1,6 @@
 """Fixtures for the tests, and for the examples in docstrings."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -19,6 +20,7 @@ settings.load_profile("seeded")
 def pytest_collectstart():
     """Where the tests run, and not in the process that only hands them out."""
     import_tensorflow_quietly()
+    gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, and little garbage.
 
 
 @pytest.fixture(autouse=True)

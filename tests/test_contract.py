@@ -15,6 +15,7 @@ from tfadv.engine.prepare import prepare
 
 # Each attack, and the share of the small model's samples that it must break.
 ATTACKS = [
+    (tfadv.AutoTransfer(steps=20), 0.9),
     (tfadv.Noise(restarts=3), 0.1),
     (tfadv.FGSM(), 0.9),
     (tfadv.BIM(), 0.9),

@@ -20,6 +20,7 @@ from .api.universal import fit_universal as fit_universal
 from .attacks.apgd import APGD as APGD
 from .attacks.apgd import CAPGD as CAPGD
 from .attacks.auto import Auto as Auto
+from .attacks.auto_transfer import AutoTransfer as AutoTransfer
 from .attacks.carlini_wagner import CarliniWagner as CarliniWagner
 from .attacks.cgba import CGBA as CGBA
 from .attacks.deepfool import DeepFool as DeepFool

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tfadv.attacks import parts, perlin, transforms
 from tfadv.attacks.apgd import APGD, CAPGD
 from tfadv.attacks.auto import Auto
+from tfadv.attacks.auto_transfer import AutoTransfer
 from tfadv.attacks.base import Attack, Feedback, Method, State, Task
 from tfadv.attacks.carlini_wagner import CarliniWagner
 from tfadv.attacks.cgba import CGBA
@@ -38,7 +39,7 @@ __all__ = [
 
 _KINDS = (
     *(Noise, FGSM, BIM, PGD, GCBIM, DeepFool, CarliniWagner),
-    *(MIFGSM, DIM, TIM, DITIM, PERTOM, SIA, BSR),
+    *(MIFGSM, DIM, TIM, DITIM, PERTOM, SIA, BSR, AutoTransfer),
     *(APGD, CAPGD, DDN, FMN, SigmaZero, Square, RayS, CGBA, Auto, Universal),
 )
 ATTACKS: dict[str, type[Method]] = {kind.__name__.lower(): kind for kind in _KINDS}
@@ -46,7 +47,7 @@ ATTACKS: dict[str, type[Method]] = {kind.__name__.lower(): kind for kind in _KIN
 
 def defaults(*, transfers: bool) -> list[str]:
     """Auto's examples lie just past their own model's boundary, so few of them would transfer."""
-    return ["auto", "mifgsm"] if transfers else ["auto"]
+    return ["auto", "autotransfer"] if transfers else ["auto"]
 
 
 def named(name: str, **settings: object) -> Method:

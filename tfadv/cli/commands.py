@@ -121,8 +121,9 @@ def evaluate(
         data: An .npz, ARFF, CSV, Parquet, IDX, RadioML or SigMF file, a folder of images, or
             file.py:function. Tables and recordings may come in several files.
         attack: auto, noise, fgsm, bim, pgd, apgd, capgd, gcbim, square, rays, cgba, deepfool,
-            carliniwagner, ddn, fmn, sigmazero, mifgsm, dim, tim, ditim, pertom, sia, bsr or
-            universal; repeat it for several. The default is auto, and with --transfer mifgsm too.
+            carliniwagner, ddn, fmn, sigmazero, mifgsm, dim, tim, ditim, pertom, sia, bsr,
+            autotransfer or universal; repeat it for several. The default is auto, and with
+            --transfer autotransfer too.
         steps: The most steps for each iterative attack.
         restarts: Random starts for the attacks that have them.
         rivals: The fewest wrong classes that auto aims at for each sample.
@@ -219,6 +220,7 @@ def export(
     attack: Annotated[str | None, ThreatFlag] = None,
     norm: Annotated[Norm | None, ThreatFlag] = None,
     eps: Annotated[str | None, ThreatFlag] = None,
+    psr: Annotated[float | None, ThreatFlag] = None,
     bounds: BoundsFlag = None,
     rules: Annotated[str | None, ThreatFlag] = None,
     steps: Annotated[int | None, ThreatFlag] = None,
@@ -235,6 +237,7 @@ def export(
         attack: Export this attack, from (x, y, seed) to adversarial x.
         norm: The default is linf, or the attack's own.
         eps: The attack's budget, such as 0.03 or 8/255, in the same unit as for evaluate.
+        psr: In its place, each radio frame's budget in dB over its own power.
         bounds: The lowest and the highest value that the data can have.
         rules: A TOML file of a table's rules, or the name of shipped ones.
         steps: The attack's most steps.
@@ -248,9 +251,10 @@ def export(
     method = threat = None
     if attack is not None:
         method = tfadv.attacks.named(attack, **_given(steps=steps))
-        threat = tfadv.Threat(norm or method.norms[0], eps, rules=rules)
-    elif _given(norm=norm, eps=eps, rules=rules, steps=steps):
-        raise InputError("--norm, --eps, --rules and --steps need --attack.")
+        usual = method.norms[0] if psr is None else "l2"
+        threat = tfadv.Threat(norm or usual, eps, rules=rules, psr=psr)
+    elif _given(norm=norm, eps=eps, psr=psr, rules=rules, steps=steps):
+        raise InputError("--norm, --eps, --psr, --rules and --steps need --attack.")
     unit = tfadv.export(
         classifier, out, attack=method, threat=threat, data=data, shape=shape or None, dtype=dtype
     )

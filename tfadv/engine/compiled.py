@@ -86,7 +86,7 @@ def _trace_key(kernel: Kernel) -> Hashable:
     )
     rules = kernel.book and kernel.book.key
     threat = kernel.norm, rules, kernel.band, kernel.channel, kernel.encoding, kernel.goal
-    return type(kernel.attack), settings, kernel.early_stop, threat, kernel.search.xla
+    return type(kernel.attack), settings, kernel.early_stop, threat, kernel.kind, kernel.search.xla
 
 
 def _hashable(value: object) -> Hashable:

@@ -47,13 +47,6 @@ def prepare_for_any_samples(
     return problem
 
 
-class _WholeBatch(Constraints):
-    """Inside a graph no samples are picked out, and with amounts the scale is a tensor."""
-
-    def _at(self, array: tf.Tensor, which: object) -> tf.Tensor:
-        return array
-
-
 class AttackFunction:
     """From (x, y, seed) to adversarial x, inside a traced function, for any number of samples.
 
@@ -131,7 +124,7 @@ class AttackFunction:
     ) -> tf.Tensor:
         problem = self.problem
         kernel = self.kernel
-        constraints = _WholeBatch(x, problem.threat, self._budget, problem.encoding)
+        constraints = Constraints(x, problem.threat, self._budget, problem.encoding)
         region = tf.nest.map_structure(
             lambda array: array if array is None else tf.convert_to_tensor(array),
             constraints.arrays,

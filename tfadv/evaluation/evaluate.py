@@ -70,7 +70,7 @@ def evaluate(
     Args:
         model: A `Classifier`, or anything that one can be made from.
         data: Anything that `tfadv.data.load` opens, such as a file, (x, y) or a DataFrame.
-        attacks: Attacks, or their names. The default is Auto, and with `transfer` MI-FGSM too.
+        attacks: Attacks, or their names. The default is Auto, and with `transfer` AutoTransfer too.
         transfer: Other models to score the examples on.
         mask: True where a value may change.
         command: The command line to record, for the report.

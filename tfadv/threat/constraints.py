@@ -199,7 +199,7 @@ class Constraints:
         )
 
     def _at(self, array: np.ndarray, which: Index | slice) -> np.ndarray:
-        per_sample = array.ndim == len(self.values.shape) and len(array) > 1
+        per_sample = len(array.shape) == len(self.values.shape) and array.shape[0] > 1
         return array[which] if per_sample else array
 
 
