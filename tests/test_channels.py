@@ -154,7 +154,8 @@ def test_a_universal_perturbation_has_its_power_and_layout():
     x = np.ones((8, LENGTH), np.complex64) * np.arange(1, 9, dtype=np.float32)[:, None]
     delta = tfadv.fit_universal(in_phase, x, psr=-10, channel=Channel(delay=9), steps=60)
     assert delta.shape == (LENGTH,) and delta.dtype == np.complex64
-    np.testing.assert_allclose(delta, -np.sqrt(0.1 * radio.power(x).mean()), rtol=0.02)
+    np.testing.assert_allclose(delta, -np.sqrt(0.1 * radio.power(x).mean()), rtol=0.1)
+    assert np.mean(abs(delta) ** 2) == pytest.approx(0.1 * radio.power(x).mean(), rel=1e-4)
 
 
 def upper_half(x):

@@ -228,7 +228,7 @@ def test_u8_pnr_is_the_same_after_a_trip_through_npz():
         run = tfadv.evaluate(model, data, attacks="fgsm", pnr=-3, labels=False)
         assert run["attacks"][0]["radio"]["psr_db"] == pytest.approx(-3 - 10 * np.log10(11), 1e-4)
         assert "power / (1 + SNR)" in " ".join(run["notes"])
-    run = tfadv.evaluate(model, frames, attacks="pgd", psr=[-30, -10], labels=False)
+    run = tfadv.evaluate(model, frames, attacks="mifgsm", psr=[-30, -10], labels=False)
     assert [e["radio"]["psr_db"] for e in run["attacks"]] == pytest.approx([-30, -10], abs=0.1)
 
 

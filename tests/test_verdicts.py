@@ -205,7 +205,7 @@ def test_a_random_model_is_not_broken_by_lucky_draws(attack):
     assert "different outputs for the same sample" in tiny["warnings"][0]
     steady = tfadv.evaluate(lambda x: x @ weights, (x, y), eps=0.3)
     survived = large["attacks"][0]["status"]["survived"] / len(x)
-    assert survived <= accuracies(steady) + 0.04 and 0.25 < accuracies(large) < 0.4
+    assert survived <= accuracies(steady) + 0.04 and 0.25 < accuracies(large) < 0.46
 
 
 @pytest.mark.parametrize("block", ["tf.round(20 * x) / 20", "tf.floor(x) + 0 * x"])

@@ -84,7 +84,7 @@ def verdict(run: Run, scores: Scores | None = None) -> str:
         text = f"The model is right on {clean} of {count} samples, and on {left}"
     else:
         text = f"The model keeps its prediction on {left} of {count} samples"
-    text += f" under attack at {budget(run, scores['eps'])}"
+    text += f" under {scores['attack']} at {budget(run, scores['eps'])}"
     if run["settings"]["target"] is not None:
         text += f", aimed at {class_name(run, run['settings']['target'])}"
     text += ", through a channel" * bool(run.get("channel"))
