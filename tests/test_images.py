@@ -140,7 +140,7 @@ def test_examples_are_scored_as_the_saved_pngs_on_every_model(tmp_path, command)
     assert entry["transfer"][0]["success_rate"] == rate
     with (run / "tables/transfer.csv").open() as file:
         head, row = csv.reader(file)
-    assert head[3:] == [source.name, target.name] and row[-1] == f"{rate:.1%}"
+    assert head[3:] == [source.name, f"'{target.name}"] and row[-1] == f"{rate:.1%}"
 
 
 @pytest.mark.parametrize(

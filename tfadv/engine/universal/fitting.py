@@ -30,7 +30,7 @@ from tfadv.threat.region import Region
 from tfadv.utils.arrays import LONG_AXIS, Features
 from tfadv.utils.hardware import full_precision, thread_count
 
-_BATCH = 16
+_BATCH = 32
 _MOMENTUM = 0.9
 _FIRST_STRIDE = 0.25
 _LAST_STRIDE = 0.01
