@@ -15,6 +15,7 @@ from tfadv.data import Column, Dataset
 from tfadv.engine.function import prepare_for_any_samples
 from tfadv.hardening.options import TrainingOptions
 from tfadv.hardening.plan import Plan
+from tfadv.hardening.rows import held_out
 from tfadv.hardening.small_layers import restated
 from tfadv.hardening.trainer import Trainer
 
@@ -253,3 +254,21 @@ def test_bad_input_is_one_line_and_leaves_nothing(flags, message, command, tmp_p
     code, _, err = command("harden", "plain.keras", "all.arff", *flags.split())
     assert code == 2 and message in err and err.count("\n") == 1
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_the_copies_of_a_sample_go_to_one_part():
+    x = np.tile(np.arange(60.0)[:, None], (5, 2))
+    data = tfadv.data.Dataset(x=x, y=x[:, 0].astype(int) % 2)
+    parts = held_out(data, np.arange(300), np.arange(20), seed=0, tests=True)
+    training, validation, test = (set(x[part, 0]) for part in parts)
+    assert list(map(len, parts)) == [210, 30, 60] and len(training | validation | test) == 60
+    assert (len(training), len(validation), len(test)) == (42, 6, 12) and min(test) >= 20
+
+
+def test_a_transfer_target_is_not_scored_on_its_training_samples(tmp_path, blank_figures):
+    data = tfadv.data.load((np.random.default_rng(0).normal(size=(30, 2)), np.arange(30) % 2))
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])
+    split = tfadv.models.Split.of(data, np.arange(20))
+    tfadv.models.save(model, tmp_path / "target.keras", split=split)
+    run = tfadv.evaluate(model, data, attacks="noise", eps=0.1, transfer=tmp_path / "target.keras")
+    assert run["rows"] == 10

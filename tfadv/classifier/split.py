@@ -67,6 +67,13 @@ class Split:
         return np.isin(_hashes(data, index, names), known)
 
 
+def first_copies(data: Dataset, index: Index) -> Index:
+    """For each of these samples, the first among them that has the same values."""
+    hashes = _hashes(data, index, None if data.column_names is None else tuple(data.column_names))
+    _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
+    return index[first][group]
+
+
 def _hashes(data: Dataset, index: Index, names: tuple[str, ...] | None) -> Hashes:
     """Of the samples' values in float32. A table's are put in the order of `names` first."""
     order = None if names is None else find(names, data.column_names or ())

@@ -1,6 +1,7 @@
 """Which samples an evaluation scores, and which it cannot."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tfadv.data import Dataset, select
 from tfadv.engine.prepare import with_model_classes
 from tfadv.errors import InputError, listed
 from tfadv.evaluation.options import Options
-from tfadv.result import Index, has_no_class
+from tfadv.result import Flags, Index, has_no_class
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +35,16 @@ class Selection:
 
 
 def selected(
-    source: object, classifier: Classifier, options: Options, spares: bool = False
+    source: object,
+    classifier: Classifier,
+    options: Options,
+    spares: bool = False,
+    others: Sequence[Classifier] = (),
 ) -> Selection:
-    """With `spares`, at least half of the samples are kept from being scored."""
+    """Without those that the classifier, or any of the `others` that score them, was trained on.
+
+    With `spares`, at least half of the samples are kept from being scored.
+    """
     data = classifier.load(source, image_size=options.image_size, **options.reading)
     if not options.labels:
         data = dataclasses.replace(data, y=None, classes=None)
@@ -45,10 +53,15 @@ def selected(
     index = select(matched, options.rows, classes=options.only, snr=options.snr)
 
     # Samples on disk are read only once they are drawn, since there may be millions.
-    split = classifier.split if options.rows is None else None
-    is_cheap = isinstance(data.x, np.ndarray) or bool(split and split.is_of(data))
-    if split and is_cheap:
-        index = _unseen(index, split.seen(data, index), data, notes)
+    splits = [each.split for each in (classifier, *others) if each.split and options.rows is None]
+    is_cheap = isinstance(data.x, np.ndarray) or all(split.is_of(data) for split in splits)
+    who = "a model" if others else "the model"
+
+    def seen(index: Index) -> Flags:
+        return np.asarray(np.any([split.seen(data, index) for split in splits], axis=0))
+
+    if splits and is_cheap:
+        index = _unseen(index, seen(index), data, notes, who)
 
     count = len(index)
     if data.y is not None and matched.y is not None and data.classes and classifier.classes:
@@ -79,19 +92,19 @@ def selected(
     spare = np.setdiff1d(chosen, index) if spares else index[:0]
     if evades:  # The limit counts the samples that are attacked.
         index = np.union1d(index, select(matched, benign, limit=options.limit, seed=options.seed))
-    if split and not is_cheap:
-        index = _unseen(index, split.seen(data, index), data, notes)
-        benign = benign[~split.seen(data, benign)] if len(benign) else benign
+    if splits and not is_cheap:
+        index = _unseen(index, seen(index), data, notes, who)
+        benign = benign[~seen(benign)] if len(benign) else benign
     data = dataclasses.replace(data, notes=tuple(notes))
     return Selection(data, index, dropped, kept_share, spare, benign)
 
 
-def _unseen(index: Index, seen: np.ndarray, data: Dataset, notes: list[str]) -> Index:
+def _unseen(index: Index, seen: Flags, data: Dataset, notes: list[str], who: str) -> Index:
     if seen.all():
         raise InputError(
-            f"The model was trained on every sample of {data.source}; give other data, or name "
-            "the samples to score with --rows."
+            f"{who.capitalize()} was trained on every sample of {data.source}; give other data, "
+            "or name the samples to score with --rows."
         )
     if seen.any():
-        notes.append(f"Samples skipped as the model was trained on them: {seen.sum():,}.")
+        notes.append(f"Samples skipped as {who} was trained on them: {seen.sum():,}.")
     return index[~seen]

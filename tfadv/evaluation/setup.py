@@ -52,7 +52,8 @@ def set_up(
         attacks = with_auto(attacks, options.seconds_to_prove)
 
     classifier = as_classifier(model)
-    selection = selected(source, classifier, options, spares=any(map(_needs_fitting, attacks)))
+    targets = list(map(as_classifier, others))
+    selection = selected(source, classifier, options, any(map(_needs_fitting, attacks)), targets)
     data = selection.data
     options = dataclasses.replace(options, norm=norm, eps=options.eps or _patches(attacks, data))
     classifier = with_threshold(classifier, selection, options)
@@ -88,7 +89,7 @@ def set_up(
         attacks=tuple(fitted),
         targets=tuple(
             TransferTarget(other, problem.data, count, problem.model.multi_label)
-            for other in others
+            for other in targets
         ),
         measured=select(problem.data, problem.index, limit=_MEASURED_FRAMES, seed=options.seed),
         band=band,

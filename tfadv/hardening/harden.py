@@ -26,6 +26,7 @@ from tfadv.hardening.plan import Plan
 from tfadv.hardening.rows import Rows
 from tfadv.hardening.samples import for_the_report, for_the_threshold, seen_by, shared_out
 from tfadv.reporting.report import report
+from tfadv.storage.folder import read_results
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +83,8 @@ def harden(
     """
     chosen = HardenOptions.of(options | {"out": out})
     check_seed(chosen.seed)
+    if chosen.baseline is not None:
+        read_results(chosen.baseline)  # A missing one is refused before the training.
     original = as_classifier(model)
     destination = Destination.of(chosen, original)
     with destination.held():
@@ -110,6 +113,11 @@ def harden(
 
         def judged(classifier: Classifier, name: str) -> Evaluation:
             own = dataclasses.replace(reporting, out=destination.report / name, overwrite=True)
+            if name == "before":  # A gate is for the new model.
+                levels: Any = dict.fromkeys(
+                    ("min_robust_accuracy", "min_certified_accuracy", "baseline")
+                )
+                own = dataclasses.replace(own, prove=own.seconds_to_prove, **levels)
             shown = functools.partial(progress, f"Attacking, {name}")
             return evaluate(classifier, test, command=command, progress=shown, **vars(own))
 

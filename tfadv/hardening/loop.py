@@ -100,4 +100,7 @@ def _check_loss(loss: float, problem: Problem, rows: Rows) -> None:
     data = problem.data
     for index in np.array_split(rows.training, math.ceil(len(rows.training) / 256)):
         check_finite(problem.encoding, data.x[index], index, data.source)
-    raise InputError("The training loss became NaN or infinite; give a lower --learning-rate.")
+    raise InputError(
+        "The training loss became NaN or infinite; delete any checkpoint, and give a lower "
+        "--learning-rate."
+    )

@@ -103,5 +103,9 @@ class HardenOptions(TrainingOptions, Options):
         for name in _NOT_FOR_HARDENING:
             if getattr(self, name) != getattr(Options, name):
                 raise InputError(f"The option {name} is for evaluate, and not for harden.")
+        if (self.beta != 1 and self.loss != "trades") or (
+            self.clean_share and self.loss != "madry"
+        ):
+            raise InputError("--beta is for --loss trades, and --clean-share for --loss madry.")
         if self.limit is not None and self.limit < 1:
             raise InputError(f"Expected a limit of at least 1 sample, received {self.limit}.")

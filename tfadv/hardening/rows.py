@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfadv.classifier.split import first_copies
 from tfadv.data import Dataset, select
 from tfadv.errors import InputError
 from tfadv.result import Index
@@ -30,11 +31,18 @@ class Rows(NamedTuple):
 def held_out(data: Dataset, index: Index, seen: Index, seed: int, tests: bool) -> Rows:
     """Share out the samples `index`, with each class in its share.
 
-    Those that the model has not `seen` go to the test first, and then to validation.
+    Those that the model has not `seen` go to the test first, and then to validation. The copies of
+    a sample stay together, or the test would hold what the training saw.
     """
+    everything = index
+    firsts = first_copies(data, everything)
+    seen = firsts[np.isin(everything, seen)]
+    index = np.unique(firsts)
+    if len(np.unique(np.asarray(data.y)[index], axis=0)) < 2:
+        raise InputError(f"Expected at least two classes to train on, and {data.source} has one.")
     if len(index) < _FEWEST:
         raise InputError(
-            f"Expected at least {_FEWEST} samples to train on and to hold out, received "
+            f"Expected at least {_FEWEST} distinct samples to train on and to hold out, received "
             f"{len(index)} of {data.source}."
         )
 
@@ -47,4 +55,5 @@ def held_out(data: Dataset, index: Index, seen: Index, seed: int, tests: bool) -
     unseen = np.setdiff1d(unseen, test)
     are_enough = len(unseen) >= _VALIDATION_SHARE / 2 * len(index)
     validation = drawn(unseen if are_enough else rest, _VALIDATION_SHARE)
-    return Rows(np.setdiff1d(rest, validation), validation, test)
+    parts = np.setdiff1d(rest, validation), validation, test
+    return Rows(*(everything[np.isin(firsts, part)] for part in parts))

@@ -23,14 +23,17 @@ def page(stored: dict[Path, Json], out: Path) -> Page:
         *_cautions(runs),
         *(f"{n}: {w}" for n, run in runs.items() for w in run["warnings"]),
     ]
+    threat: list[str] = []
     if budgets:
         wanted = words.headline(first)["eps"]
         eps = min(budgets, key=lambda eps: abs(eps - wanted))
         lead = _lead(runs, eps, found[eps])
-        said = [f"{name}: {words.verdict(run, _at(run, eps))}" for name, run in runs.items()]
+        if not any(differences.threat_differences(first, run) for run in runs.values()):
+            threat = words.attacker(first, eps)
+        said = [_said(name, run, _at(run, eps)) for name, run in runs.items()]
     else:
         lead = f"The {len(runs)} runs share no budget, so their figures do not compare."
-        said = [f"{name}: {words.verdict(run)}" for name, run in runs.items()]
+        said = [_said(name, run, None) for name, run in runs.items()]
     return Page(
         " and ".join(runs),
         lead,
@@ -40,8 +43,12 @@ def page(stored: dict[Path, Json], out: Path) -> Page:
             "Transfer": [_matrix(list(runs.values()))],
         },
         {},
-        Summary(certainty=said, warnings=cautions),
+        Summary(threat=threat, certainty=said, warnings=cautions),
     )
+
+
+def _said(name: str, run: Run, scores: Scores | None) -> str:
+    return " ".join([f"{name}: {words.verdict(run, scores)}", *words.false_alarms(run)])
 
 
 def _shared_budgets(runs: list[Run]) -> list[float]:
@@ -93,6 +100,11 @@ def _cautions(runs: dict[str, Run]) -> list[str]:
             said.append(f"The threats of {name} and {other} differ in {', '.join(unlike)}.")
         if differences.attack_names(first) != differences.attack_names(run):
             said.append(f"{name} and {other} faced different attacks.")
+        if differences.false_alarms_differ(first, run):
+            said.append(
+                f"{name} and {other} raise false alarms at different rates, which accounts for "
+                "some of the difference in detection."
+            )
         if not differences.have_same_samples(first, run):
             said.append(f"{name} and {other} are on different samples, so they are not paired.")
     return said

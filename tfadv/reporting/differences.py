@@ -43,6 +43,12 @@ def threat_differences(first: Run, second: Run) -> list[str]:
     return [name for name, is_other in differs.items() if is_other]
 
 
+def false_alarms_differ(first: Run, second: Run) -> bool:
+    """Whether one detector's rate lies outside the other's interval."""
+    a, b = first.get("false_positives"), second.get("false_positives")
+    return bool(a and b and not a["interval"][0] <= b["rate"] <= a["interval"][1])
+
+
 def attack_names(run: Run) -> set[str]:
     return {entry["attack"] for entry in run["attacks"]}
 

@@ -101,11 +101,7 @@ def certainty(run: Run) -> list[str]:
     ]
     if (certified := scores.get("certified_accuracy")) is not None:
         said.append(f"{share(certified)} are proved to withstand any attack within the threat.")
-    if alarms := run.get("false_positives"):
-        rate = share(alarms["rate"], alarms["interval"])
-        said.append(
-            f"The model raises a false alarm on {rate} of {alarms['rows']:,} benign samples."
-        )
+    said += false_alarms(run)
     if impossible := max(e.get("impossible") or 0 for e in _entries_at(run, scores["eps"])):
         said.append(
             f"{share(impossible)} of the examples have a value below 0 or a fraction, in a column "
@@ -114,15 +110,31 @@ def certainty(run: Run) -> list[str]:
     return said
 
 
+def false_alarms(run: Run) -> list[str]:
+    if not (alarms := run.get("false_positives")):
+        return []
+    rate = share(alarms["rate"], alarms["interval"])
+    return [f"The model raises a false alarm on {rate} of {alarms['rows']:,} benign samples."]
+
+
 def counts(run: Run) -> dict[str, int] | None:
     """The samples of each status at the `headline` budget. Earlier releases did not record it."""
     return headline(run).get("status")
 
 
 def threat(run: Run) -> list[str]:
+    """The attacker at the `headline` budget, and the model's threshold."""
+    said = attacker(run, headline(run)["eps"])
+    if (threshold := run["settings"].get("threshold")) is not None:
+        rate = run["settings"].get("false_positive_rate")
+        why = f", set for a false-positive rate of {100 * rate:g}%" if rate else ""
+        said.append(f"The model's threshold is {threshold:.6g}{why}.")
+    return said
+
+
+def attacker(run: Run, eps: float) -> list[str]:
     """What the attacker may do, and is after."""
     settings = run["settings"]
-    eps = headline(run)["eps"]
     said = [f"The attacker may {_reach(run, eps)}."] * (run["unit"] != "amount" or eps != 1)
     if allowed := settings.get("allow"):
         said.append(
@@ -142,12 +154,7 @@ def threat(run: Run) -> list[str]:
         said.append("No rules tie the columns to one another.")
     if through := channel(run):
         said.append(f"The channel has {through}.")
-    said.append(_goal(run))
-    if (threshold := settings.get("threshold")) is not None:
-        rate = settings.get("false_positive_rate")
-        why = f", set for a false-positive rate of {100 * rate:g}%" if rate else ""
-        said.append(f"The model's threshold is {threshold:.6g}{why}.")
-    return said
+    return [*said, _goal(run)]
 
 
 def tried(run: Run) -> str:
