@@ -35,6 +35,7 @@ def _draw(curves: dict[tuple[str, str], list[Scores]], path: Path) -> None:
                 [e["eps"] for e in entries], [e["robust_accuracy"] for e in entries], **style
             )
             by_psr.set(xlabel="PSR (dB)", ylabel="accuracy", title=channel, ylim=(-0.02, 1.02))
+            by_psr.set_xticks([entry["eps"] for entry in entries])
             percent(by_psr.yaxis)
             middle = entries[len(entries) // 2]
             groups = middle.get("by_snr", {})
