@@ -51,7 +51,7 @@ def main(
     bfloat16: bool = False,
     start: Path | None = None,
     adversarial: float | None = None,
-    attack: str = "nfgsm",
+    attack: str = "pgd",
     export: Path | None = None,
     seed: int = 1,
 ) -> None:

@@ -22,8 +22,8 @@ class TrainingOptions:
 
     Attributes:
         attack: What makes the examples: nfgsm, which takes one gradient, or any single attack of
-            evaluate's. The default suits the norm and the model's size.
-        attack_steps: The steps of an iterative attack. The default is 5.
+            evaluate. The default is pgd.
+        attack_steps: The steps of an iterative attack. The default is 5, or 2 for a large model.
         loss: madry is the cross-entropy of the examples. trades is that of the clean samples, plus
             beta times the divergence between the two predictions. The default is madry.
         clean_share: For madry, the share of each batch that is not attacked. More gives up robust

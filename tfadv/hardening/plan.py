@@ -13,7 +13,7 @@ from tfadv.hardening.nfgsm import NFGSM
 from tfadv.hardening.options import TrainingOptions
 
 _SMALL = 2**20  # Multiplications for one sample.
-_ATTACK_STEPS = 5
+_STEPS = 5
 _FOR_SPARSE_NORMS = {"l1": "apgd", "l0": "sigmazero"}
 _CATEGORIES_A_STEP = 8  # Trying so many costs about as much as the rest of a step.
 
@@ -21,7 +21,7 @@ _CATEGORIES_A_STEP = 8  # Trying so many costs about as much as the rest of a st
 class _Usual(NamedTuple):
     """The defaults for models of one size. `work` is the steps times a sample's multiplications."""
 
-    attack: str
+    attack_steps: int
     clean_share: float
     batch_size: int
     rate: float
@@ -38,7 +38,7 @@ class _Usual(NamedTuple):
 
 
 _FOR_SMALL_MODELS = _Usual(
-    attack="pgd",
+    attack_steps=_STEPS,
     clean_share=0.1,
     batch_size=128,
     rate=2e-2,
@@ -48,20 +48,20 @@ _FOR_SMALL_MODELS = _Usual(
     most_passes=1000,
 )
 _FOR_LARGE_MODELS = _Usual(
-    attack="nfgsm",
-    clean_share=0.25,
+    attack_steps=2,
+    clean_share=0.125,
     batch_size=64,
     rate=3e-3,
     work=2**37,
     fewest_steps=1000,
-    most_steps=10_000,
+    most_steps=9000,
     most_passes=50,
 )
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """Every setting of a options. `beta` is None for Madry's loss, and `ramp` is in steps."""
+    """Every setting of a training. `beta` is None for Madry's loss, and `ramp` is in steps."""
 
     attack: Method
     validation_attack: Method
@@ -83,12 +83,12 @@ class Plan:
         is_small = problem.model.batch_sizes.work < _SMALL
         usual = _FOR_SMALL_MODELS if is_small else _FOR_LARGE_MODELS
         iterative = _FOR_SPARSE_NORMS.get(problem.threat.norm, "pgd")
-        attack = usual.attack if iterative == "pgd" and not options.attack_steps else iterative
+        usual_steps = usual.attack_steps if iterative == "pgd" else _STEPS
         clean_share = usual.clean_share if options.clean_share is None else options.clean_share
         batch_size = options.batch_size or usual.batch_size
         steps = options.steps or usual.steps(problem, batch_size)
         return cls(
-            attack=attack_named(options.attack or attack, options.attack_steps),
+            attack=attack_named(options.attack or iterative, options.attack_steps, usual_steps),
             validation_attack=attacks.named(iterative, steps=10),
             beta=options.beta if options.loss == "trades" else None,
             clean_share=clean_share if options.loss == "madry" else 0.0,
@@ -103,13 +103,15 @@ class Plan:
         )
 
 
-def attack_named(given: Method | str, steps: int | None = None) -> Method:
+def attack_named(
+    given: Method | str, steps: int | None = None, usual_steps: int = _STEPS
+) -> Method:
     """Any of `evaluate`'s attacks, or N-FGSM."""
     if isinstance(given, str) and given.casefold().replace("-", "") == "nfgsm":
         given = NFGSM()
     if isinstance(given, str):
         if steps is None:
-            return attacks.with_any_of(given, steps=_ATTACK_STEPS)
+            return attacks.with_any_of(given, steps=usual_steps)
         return attacks.named(given, steps=steps)
     attack = attacks.as_method(given)
     if steps is not None:

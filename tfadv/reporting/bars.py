@@ -21,7 +21,8 @@ def classes(run: Run, path: Path) -> Path | None:
     some = (
         f"The {_MOST} weakest of {len(groups):,} classes" if len(groups) > _MOST else "Each class"
     )
-    _draw(path, bars[:_MOST], words.measure(run), f"{some}, at {words.level(run, scores['eps'])}")
+    level = words.level(run, scores["eps"]) + " dB" * (run["unit"] in ("psr", "pnr"))
+    _draw(path, bars[:_MOST], words.measure(run), f"{some}, at a budget of {level}")
     return path
 
 

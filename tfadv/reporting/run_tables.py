@@ -132,7 +132,7 @@ def radio(run: Run) -> Table:
 
     def cell(measures: dict[str, float | None], key: str) -> str:
         values = [measures[name] for name in (f"clean_{key}", key) if name in measures]
-        return " → ".join("-" if v is None else format(v, _RADIO[key][1]) for v in values) or "-"
+        return "→".join("-" if v is None else format(v, _RADIO[key][1]) for v in values) or "-"
 
     rows = [
         [entry["attack"], level(run, entry["eps"]), format(entry["radio"]["frames"], ".0f")]
