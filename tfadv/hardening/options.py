@@ -27,7 +27,7 @@ class TrainingOptions:
         loss: madry is the cross-entropy of the examples. trades is that of the clean samples, plus
             beta times the divergence between the two predictions. The default is madry.
         clean_share: For madry, the share of each batch that is not attacked. More gives up robust
-            accuracy for clean accuracy. The default is 0.1 for a small model, and else 0.25.
+            accuracy for clean accuracy. The default is 0.1 for a small model, and else 0.125.
         beta: For trades. More gives up clean accuracy for robust accuracy. The default is 1.
         average: Keep a moving average of the weights, and judge and save that.
         augment: Turn each radio frame by a fresh carrier phase, if the model is about as accurate
