@@ -34,7 +34,7 @@ class Peer:
             ]
         )
 
-    def tune(self, job: Callable[["Peer", int], Any], sizes: Iterable[int]) -> None:
+    def tune(self, job: Callable[[Peer, int], Any], sizes: Iterable[int]) -> None:
         """Keep the batch size at which a short `job` on one batch is fastest for each row."""
         pace = {}
         for self.batch_size in sizes:

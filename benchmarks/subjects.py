@@ -25,10 +25,10 @@ class Subject:
     budgets: tuple[float, ...] = (0.003, 0.01, 0.03, 0.1, 0.3)
 
     @classmethod
-    def of(cls, name: str, model: Any, x: Any, **rest: Any) -> "Subject":
+    def of(cls, name: str, model: Any, x: Any, **rest: Any) -> Subject:
         return cls(name, model, x, tfadv.Classifier(model).predict(x), **rest)
 
-    def first(self, rows: int) -> "Subject":
+    def first(self, rows: int) -> Subject:
         return dataclasses.replace(self, x=self.x[:rows], y=self.y[:rows])
 
     def without_softmax(self) -> Any:

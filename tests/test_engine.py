@@ -181,7 +181,7 @@ def test_cores_are_counted_within_a_containers_limit(files, limit, tmp_path, mon
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(hardware, "_CONTROL_GROUP", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 6)
     assert hardware.core_count.__wrapped__() == limit
 
 

@@ -215,7 +215,7 @@ def test_the_keras_models_are_built_and_fed_as_keras_applications_does(name):
 def test_local_keras_weights(tmp_path):
     (theirs := tfadv.models.resnet(18)).save_weights(path := tmp_path / "random.weights.h5")
     ours = tfadv.Classifier(f"resnet18={path}").model
-    assert all(map(np.array_equal, ours.get_weights(), theirs.get_weights()))
+    assert all(map(np.array_equal, ours.get_weights(), theirs.get_weights(), strict=True))
 
 
 def test_a_failed_download_or_a_wrong_file_is_an_error(tmp_path, monkeypatch):

@@ -116,7 +116,7 @@ def test_inference_mode_and_an_unchanged_model(case):
     model = regularised().model
     before = model.get_weights()
     check(case, case.run(regularised(), X, predict(model, X)), model, X, least=case.least / 3)
-    assert all(map(np.array_equal, before, model.get_weights()))
+    assert all(map(np.array_equal, before, model.get_weights(), strict=True))
 
 
 @pytest.fixture(scope="module")

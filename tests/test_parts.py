@@ -121,7 +121,7 @@ def test_shuffle_and_rotate():
 
     for r, image in enumerate(x):
         strips = [
-            np.hstack(list(map(turned, cut(strip, *across[r, :, i], 1), angles[r, i])))
+            np.hstack(list(map(turned, cut(strip, *across[r, :, i], 1), angles[r, i], strict=True)))
             for i, strip in enumerate(cut(image, *down[r, :, 0], 0))
         ]
         assert np.mean(found[r] == np.vstack(strips)) > 0.995  # A tie may round either way.

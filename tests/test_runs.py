@@ -5,7 +5,6 @@ import errno
 import json
 import os
 import random
-import re
 import shutil
 import signal
 import subprocess
@@ -73,8 +72,7 @@ def test_a_killed_run_carries_on(files, undisturbed, tmp_path, monkeypatch, comm
         time.sleep(0.003)
     process.kill()
     assert process.wait() == -signal.SIGKILL
-    # It is quiet, but for the notes on XLA that older TensorFlow writes at any log level.
-    assert all(re.search(b"^Attacking|XLA|absl::|StreamExecutor", line) for line in process.stderr)
+    assert all(line.startswith(b"Attacking") for line in process.stderr)
     finished, done, call = len(shards(run)), [], Worker.__call__
     assert "unfinished; repeat its command" in command("report", run)[2]
     monkeypatch.setattr(Worker, "__call__", lambda *given: done.append(1) or call(*given))

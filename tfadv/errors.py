@@ -32,7 +32,7 @@ def explained(what: str, advice: str = "", kind: type[InputError] = InputError) 
     """
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:
         raise kind(f"{what}: {summary(error)}. {advice}".strip()) from error

@@ -248,7 +248,7 @@ class Verdicts:
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}
 
-    def verdicts(self) -> "Verdicts":
+    def verdicts(self) -> Verdicts:
         """Without the samples themselves."""
         return Verdicts(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Verdicts)})
 
@@ -280,7 +280,7 @@ class Verdicts:
     def _is_right(self, prediction: Labels) -> Flags:
         return prediction != self.target if self.evades else same(prediction, self.y)
 
-    def _share(self, flags: Callable[["Verdicts"], Flags]) -> NDArray[np.float64]:
+    def _share(self, flags: Callable[[Verdicts], Flags]) -> NDArray[np.float64]:
         if self.draws is None or self.clean_draws is None:
             return flags(self).astype(float)
         each = []

@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -28,7 +28,7 @@ from tfadv.result import Unit
 from tfadv.threat.threat import Threat, Typed, checked_threat
 from tfadv.utils.hardware import on_gpu
 
-Inputs: TypeAlias = tf.Tensor | tuple[tf.Tensor, tf.Tensor]  # Samples, or frames and their SNRs.
+type Inputs = tf.Tensor | tuple[tf.Tensor, tf.Tensor]  # Samples, or frames and their SNRs.
 
 _BATCH_SIZE = 32  # Keras's default.
 _CACHED_VALUES = 2**21  # The most that an attack's batch has in its widest layer, on a CPU.

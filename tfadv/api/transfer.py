@@ -1,7 +1,6 @@
 """Score examples that were crafted on one model on another."""
 
 import dataclasses
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from tfadv.engine.prepare import prepare
 from tfadv.errors import InputError
 from tfadv.result import Labels, Result, Verdicts
 from tfadv.threat.goal import goal_for
-
-V = TypeVar("V", bound=Verdicts)
 
 
 def transfer(result: Result, model: ModelLike, data: object = None) -> Result:
@@ -46,7 +43,7 @@ def transfer(result: Result, model: ModelLike, data: object = None) -> Result:
     return judged(result, target.predict(result.original), target.predict(result.adversarial))
 
 
-def judged(result: V, clean: Labels, prediction: Labels) -> V:
+def judged[V: Verdicts](result: V, clean: Labels, prediction: Labels) -> V:
     """The same examples, under another model's classes for the samples and for the examples."""
     label = result.y if result.target is None else result.target
     success = goal_for(result.target, label.ndim > 1).reached(prediction, label)

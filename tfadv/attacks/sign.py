@@ -34,7 +34,7 @@ class Recipe:
     process: Callable[[Task, tf.Tensor], tf.Tensor] | None = None
     momentum: float = 0.0
 
-    def plus(self, **parts: Any) -> "Recipe":
+    def plus(self, **parts: Any) -> Recipe:
         """This recipe with other parts."""
         return dataclasses.replace(self, **parts)
 

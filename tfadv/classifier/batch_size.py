@@ -4,13 +4,10 @@ import dataclasses
 import math
 import sys
 from collections.abc import Callable
-from typing import TypeVar
 
 import tensorflow as tf
 
 from tfadv.utils.hardware import on_gpu, thread_count
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass
@@ -66,7 +63,7 @@ class BatchSizes:
         sizes = [size for size in (512, 64, 8, 1) if steps * (batch_size - size) * self.work > cost]
         return sizes[0] if sizes and not on_gpu() else 0
 
-    def within_memory(self, batch_size: int, job: Callable[[int], T]) -> T:
+    def within_memory[T](self, batch_size: int, job: Callable[[int], T]) -> T:
         """`job(batch_size)`, with the batch halved, now and from now on, if memory runs out."""
         while True:
             batch_size = min(batch_size, self.most)

@@ -5,7 +5,7 @@ import functools
 import zlib
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -46,9 +46,7 @@ from tfadv.threat.threat import Bounds, GivenBounds, read_bounds
 from tfadv.utils import usercode
 from tfadv.utils.arrays import Features
 
-ModelLike: TypeAlias = (
-    "Classifier | str | Path | Pretrained | Callable[..., Any] | Sequence[ModelLike]"
-)
+type ModelLike = Classifier | str | Path | Pretrained | Callable[..., Any] | Sequence[ModelLike]
 
 _SHARED = ("classes", "encoding", "pixels", "bounds", "split")  # With a surrogate.
 
@@ -103,7 +101,7 @@ class Classifier:
     is_imagenet: bool = False
     multi_label: bool | None = None
     gradient: Gradient | None = None
-    surrogate: "Classifier | None" = None
+    surrogate: Classifier | None = None
     classes: tuple[str, ...] | None = None
     output: str | int | None = None
     threshold: float | None = None
@@ -130,7 +128,7 @@ class Classifier:
         benign: int | None = None,
         multi_label: bool | None = None,
         gradient: Gradient | None = None,
-        surrogate: "ModelLike | None" = None,
+        surrogate: ModelLike | None = None,
         bounds: GivenBounds | None = None,
         encoding: TableEncoding | None = None,
         bfloat16: bool = False,
@@ -158,7 +156,7 @@ class Classifier:
         self._traces: dict[Hashable, tuple[int, TracedModel]] = {}
         self._twinned = functools.lru_cache(4)(WithSurrogate)
 
-    def __reduce__(self) -> tuple[Callable[..., "Classifier"], tuple[ModelLike]]:
+    def __reduce__(self) -> tuple[Callable[..., Classifier], tuple[ModelLike]]:
         """Another process opens a file again, since a model's own code may not pickle."""
         model, given = self._arguments
         return functools.partial(Classifier, **given), (model,)  # type: ignore[arg-type]
@@ -290,7 +288,7 @@ class Classifier:
         return self._twinned(self.traced(encoding, features, labelling), twin)
 
     def as_part_of(
-        self, whole: "Classifier", encoding: Encoding, features: np.ndarray
+        self, whole: Classifier, encoding: Encoding, features: np.ndarray
     ) -> TracedModel:
         """This model over the features of another, and in the order of its classes."""
         probe = features[:PROBE_SIZE].astype(np.float32)

@@ -33,10 +33,10 @@ class Split:
     trained: str
     hashes: str | None = None
     columns: tuple[str, ...] | None = None
-    earlier: "Split | None" = None
+    earlier: Split | None = None
 
     @classmethod
-    def of(cls, data: Dataset, training_rows: Index, earlier: "Split | None" = None) -> "Split":
+    def of(cls, data: Dataset, training_rows: Index, earlier: Split | None = None) -> Split:
         bits = np.zeros(len(data), bool)
         bits[training_rows] = True
         names = None if data.column_names is None else tuple(data.column_names)

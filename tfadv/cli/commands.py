@@ -59,7 +59,7 @@ class ModelOptions:
     threshold: Annotated[float | None, ModelFlag] = None
     multi_label: Annotated[bool | None, ModelFlag, Parameter(negative="--single-label")] = None
 
-    def open(self, model: str, surrogate: str | None = None) -> "tfadv.Classifier":
+    def open(self, model: str, surrogate: str | None = None) -> tfadv.Classifier:
         import_tensorflow_quietly()
         return tfadv.Classifier(
             model,
@@ -272,7 +272,7 @@ def _folder(out: Path | None, name: str) -> contextlib.AbstractContextManager[Pa
 
 
 def _evaluate(
-    model: "tfadv.Classifier | Path",
+    model: tfadv.Classifier | Path,
     data: object,
     name: str,
     out: Path | None,

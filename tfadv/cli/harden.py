@@ -66,7 +66,7 @@ def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         )
 
 
-def _show(outcome: "Hardening") -> None:
+def _show(outcome: Hardening) -> None:
     from tfadv.cli import terminal  # Not needed for --help.
     from tfadv.reporting import run, words
 
@@ -77,7 +77,7 @@ def _show(outcome: "Hardening") -> None:
     print(f"\nThe new model is {outcome.model.source}, and the report is {outcome.report}")
 
 
-def _about_the_training(outcome: "Hardening") -> Iterator[str]:
+def _about_the_training(outcome: Hardening) -> Iterator[str]:
     rows = outcome.rows
     plan = outcome.plan
     loss = "Madry's loss" if plan.beta is None else f"TRADES at a beta of {plan.beta:g}"

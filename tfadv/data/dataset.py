@@ -118,7 +118,7 @@ class Dataset:
         """Whether they have numbers in place of names, as in a file with no header."""
         return "".join(self.column_names or ()).isdigit()
 
-    def take(self, index: Index) -> "Dataset":
+    def take(self, index: Index) -> Dataset:
         """The data set of these samples, in memory."""
         return dataclasses.replace(
             self,
@@ -141,7 +141,7 @@ class Dataset:
         """The label that a user means by a name or a number."""
         return int(class_numbers([name], self.classes)[0])
 
-    def labelled_as(self, classes: tuple[str, ...] | None) -> "Dataset":
+    def labelled_as(self, classes: tuple[str, ...] | None) -> Dataset:
         """The same samples, with the labels matched by name to a model's classes.
 
         A sample of a class that the model lacks gets the label -1. Labels that are numbers are
@@ -160,7 +160,7 @@ class Dataset:
         check_range(self.y, len(self.classes), f"labels of {self.source}")
         return dataclasses.replace(self, y=find(self.classes, classes)[self.y], classes=classes)
 
-    def with_columns(self, columns: tuple[Column, ...]) -> "Dataset":
+    def with_columns(self, columns: tuple[Column, ...]) -> Dataset:
         """The same table in another's order of columns and of values. Other values are missing."""
         own = self.columns or columns
         names = [column.name for column in own]
@@ -173,7 +173,7 @@ class Dataset:
                 x[:, i] = np.where(found < 0, np.nan, found)
         return dataclasses.replace(self, x=x, columns=columns)
 
-    def spelled_as(self, columns: tuple[Column, ...]) -> "Dataset":
+    def spelled_as(self, columns: tuple[Column, ...]) -> Dataset:
         """The same table, with values such as TCP and tcp joined where `columns` has only one."""
         own = list(self.columns or ())
         x = self.x[:]

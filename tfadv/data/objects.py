@@ -62,7 +62,7 @@ def from_objects(given: object, source: str, roles: Roles, sample_shape: Shape |
     return data
 
 
-def _from_dataframe(frame: "pd.DataFrame", roles: Roles, source: str, labelled: bool) -> Dataset:
+def _from_dataframe(frame: pd.DataFrame, roles: Roles, source: str, labelled: bool) -> Dataset:
     """With `labelled`, the labels come apart, so the last column is not taken for the class."""
     from tfadv.data.tables.typed import read_dataframe  # Slow to import.
 
@@ -75,7 +75,7 @@ def _from_dataframe(frame: "pd.DataFrame", roles: Roles, source: str, labelled: 
     return assemble(fields, roles, source, [])
 
 
-def _read_stream(stream: "tf.data.Dataset", sample_shape: Shape | None) -> list[np.ndarray]:
+def _read_stream(stream: tf.data.Dataset, sample_shape: Shape | None) -> list[np.ndarray]:
     """The arrays of a `tf.data.Dataset`, batched or not, in one pass."""
     if stream.cardinality() == _ENDLESS:
         raise InputError("The tf.data.Dataset never ends; remove repeat() or add take().")

@@ -27,14 +27,14 @@ def open_text(path: Path, encoding: str | None = "utf-8") -> Iterator[TextIO]:
     except UnicodeError:
         advice = _NAME_IT if encoding else "Save it as UTF-8."
         raise InputError(f"{path} is not {name.upper()} text. {advice}") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
+    except gzip.BadGzipFile, EOFError, zlib.error:
         raise InputError(f"{path} is cut short, damaged or not gzipped.") from None
 
 
 def check_encoding(encoding: str) -> None:
     try:
         "".encode(encoding)
-    except (LookupError, UnicodeError):
+    except LookupError, UnicodeError:
         raise InputError(
             f"Expected an encoding such as utf-8, cp1252 or utf-16, received {encoding!r}."
         ) from None

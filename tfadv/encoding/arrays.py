@@ -11,7 +11,7 @@ from tfadv.data.dataset import PixelRange, Shape
 from tfadv.encoding.base import Encoding
 from tfadv.encoding.pixels import Pixels, channel_axis
 from tfadv.errors import InputError
-from tfadv.utils.arrays import LONG_AXIS, ArrayOrTensor, module_of, rint
+from tfadv.utils.arrays import LONG_AXIS, ArrayOrTensor, module_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +66,7 @@ class ArrayEncoding(Encoding):
         xp = module_of(values)
         start = self._real(original)
         if self.integer_range():
-            return xp.asarray(rint(values), self.dtype)
+            return xp.asarray(xp.around(values), self.dtype)
         stored = xp.asarray(values, start.dtype)
         # Step one float back towards the start wherever rounding went past the exact value.
         past = xp.subtract(stored, values) * xp.subtract(values, start) > 0

@@ -24,7 +24,7 @@ class Pixels:
     @classmethod
     def of(
         cls, input_range: ArrayLike | None, mean: ArrayLike | None, std: ArrayLike | None
-    ) -> "Pixels | None":
+    ) -> Pixels | None:
         """From a user's settings. A mean or std above 1 implies the range 0–255, and else 0–1."""
         if input_range is None and mean is None and std is None:
             return None

@@ -61,7 +61,7 @@ class TableEncoding(Encoding):
         *,
         scaling: Scaling = "log",
         image: bool = False,
-    ) -> "TableEncoding":
+    ) -> TableEncoding:
         """Fit to the training `rows` of a table. A missing number becomes the column's median.
 
         A nominal column becomes one-hot cells, or a single cell if it has two values. With
@@ -81,7 +81,7 @@ class TableEncoding(Encoding):
         return cls(features, cells, (side, side, 1) if image else (len(cells),))
 
     @classmethod
-    def unscaled(cls, data: Dataset, wanted: Shape | None) -> "TableEncoding":
+    def unscaled(cls, data: Dataset, wanted: Shape | None) -> TableEncoding:
         """For a model that brings no encoding: the file's own numbers, in the file's order.
 
         Nominal columns are indices, or one-hot if the model is that wide.
@@ -103,7 +103,7 @@ class TableEncoding(Encoding):
         )
 
     @classmethod
-    def named(cls, data: Dataset, names: Sequence[str], wanted: Shape | None) -> "TableEncoding":
+    def named(cls, data: Dataset, names: Sequence[str], wanted: Shape | None) -> TableEncoding:
         """For a model that names its inputs. One such as proto_tcp is a nominal column's value."""
         columns = data.columns or ()
         cells: list[tuple[str, str | None]] = []
@@ -130,7 +130,7 @@ class TableEncoding(Encoding):
         shape = tuple(size or len(cells) for size in wanted or (None,))
         return cls(cls.fit(data, scaling="none").features, tuple(cells), shape)
 
-    def in_whole_columns(self, integer: Sequence[str]) -> "TableEncoding":
+    def in_whole_columns(self, integer: Sequence[str]) -> TableEncoding:
         """The same inputs, with one-hot cells in place of each nominal column's index."""
         values = {column.name: column.values for column in self.columns}
         groups = [values[name] or () if value is None else () for name, value in self.cells]
@@ -154,7 +154,7 @@ class TableEncoding(Encoding):
         own = {name: number for (name, value), number in pairs if value is None}
         return np.array([own.get(column.name, np.nan) for column in self.columns])
 
-    def filled_with(self, by_input: Sequence[float]) -> "TableEncoding":
+    def filled_with(self, by_input: Sequence[float]) -> TableEncoding:
         """The same, with these numbers for missing cells."""
         features = (
             feature if np.isnan(fill) else dataclasses.replace(feature, fill=fill)
@@ -170,7 +170,7 @@ class TableEncoding(Encoding):
     def is_scaled(self) -> bool:
         return any((f.knee, f.centre, f.spread) != (0, 0, 1) for f in self.features)
 
-    def matched(self, data: Dataset) -> "TableEncoding":
+    def matched(self, data: Dataset) -> TableEncoding:
         """The same encoding for a table whose columns and values come in another order."""
         columns = data.columns or ()
         source = data.source

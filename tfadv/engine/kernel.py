@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -20,8 +20,6 @@ from tfadv.threat.channel import received, repeated
 from tfadv.threat.goal import pooled
 from tfadv.threat.region import Region, RegionArrays
 from tfadv.utils.arrays import ArrayOrTensor, module_of
-
-F = TypeVar("F", bound=Callable[..., object])
 
 Settings = dict[str, ArrayOrTensor]  # The values of an attack's dynamic fields.
 
@@ -264,7 +262,7 @@ class Kernel:
             logits = self.search.softened(point, softness)
         return tf.ensure_shape(logits, (point.shape[0], self.model.class_count))
 
-    def _fused(self, function: F, task: Task) -> F:
+    def _fused[F: Callable[..., object]](self, function: F, task: Task) -> F:
         """Work on large batches is compiled even where the model is not, as it is elementwise."""
         values = task.region.origin.shape.num_elements()
         is_large = values * (32 if isinstance(self.attack, LabelOnly) else 1) >= _WORTH_FUSING

@@ -116,7 +116,7 @@ class Problem:
             sent=None if data.sent is None else data.sent[index],
         )
 
-    def __reduce__(self) -> tuple[Callable[..., "Problem"], tuple[dict[str, Any]]]:
+    def __reduce__(self) -> tuple[Callable[..., Problem], tuple[dict[str, Any]]]:
         """Another process gets a few samples to trace the model on, and then whole shards."""
         index = self.index[:PROBE_SIZE]
         fields = vars(self) | {

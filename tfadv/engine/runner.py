@@ -8,7 +8,7 @@ import numbers
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,8 +31,6 @@ from tfadv.threat.constraints import Constraints
 from tfadv.threat.region import RegionArrays
 from tfadv.utils.arrays import Features, Floats
 from tfadv.utils.hardware import full_precision, thread_count
-
-T = TypeVar("T")
 
 
 class Runner:
@@ -91,14 +89,14 @@ class Runner:
                 "a Keras twin as --surrogate."
             )
 
-    def without_random_channel(self) -> "Runner":
+    def without_random_channel(self) -> Runner:
         """For the same problem with only the channel's band."""
         threat = self.problem.threat
         channel = threat.band and radio.Channel(band=threat.band)
         threat = dataclasses.replace(threat, channel=channel)
         return self.for_problem(dataclasses.replace(self.problem, threat=threat))
 
-    def for_problem(self, problem: Problem) -> "Runner":
+    def for_problem(self, problem: Problem) -> Runner:
         """For the same samples under a narrower threat."""
         batch_size = self.batch_size if problem.draws == self.problem.draws else None
         runner = Runner(problem, self.seed, batch_size, self.early_stop, self.has_other_attacks)
@@ -162,7 +160,7 @@ class Runner:
         in_threads = functools.partial(self._in_threads, shard, attack, budget, early_stop)
         return self.within_memory(self.batch_size, in_threads)
 
-    def within_memory(self, batch_size: int, job: Callable[[int], T]) -> T:
+    def within_memory[T](self, batch_size: int, job: Callable[[int], T]) -> T:
         """`job(batch_size)`, or with a smaller one if memory runs out."""
         sizes = self.problem.model.batch_sizes
         with failures_of_the_model():

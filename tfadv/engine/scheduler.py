@@ -6,7 +6,7 @@ When none is left waiting, the batch shrinks wherever that repays compiling a sm
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,12 +17,10 @@ from tfadv.engine.kernel import Batch, Progress
 from tfadv.result import Index
 from tfadv.utils.arrays import Features
 
-T = TypeVar("T")
-
 _SECONDS_A_CALL = 5  # Python sees an interrupt only between calls.
 
 
-def take(structure: T, index: Index) -> T:
+def take[T](structure: T, index: Index) -> T:
     """Some samples of every array in a structure."""
     return tf.nest.map_structure(lambda a: a if a is None else a.take(index, axis=0), structure)
 

@@ -17,7 +17,7 @@ class Baseline:
     shares: Floats
 
     @classmethod
-    def read(cls, path: Path, planned: Run, eps: float) -> "Baseline":
+    def read(cls, path: Path, planned: Run, eps: float) -> Baseline:
         """It must be like the `planned` run, of which only the threat and the data are known."""
         stored = folder.read_results(path)
         if "unit" not in stored:

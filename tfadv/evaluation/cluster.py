@@ -12,7 +12,7 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from tfadv.errors import InputError, explained
 from tfadv.utils import usercode
@@ -21,9 +21,6 @@ from tfadv.utils.startup import import_tensorflow
 if TYPE_CHECKING:
     import distributed
 
-Tag = TypeVar("Tag")
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 _LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 _PATIENCE = 30.0  # Seconds without any worker.
@@ -35,7 +32,7 @@ _opening = threading.Lock()
 
 
 @contextlib.contextmanager
-def connected(workers: int | None, scheduler: str | None) -> Iterator["distributed.Client"]:
+def connected(workers: int | None, scheduler: str | None) -> Iterator[distributed.Client]:
     """A client of the user's scheduler, or of a new cluster on loopback."""
     with explained("Dask is needed for several workers", "Install tfadv[dask]."):
         import distributed
@@ -47,7 +44,7 @@ def connected(workers: int | None, scheduler: str | None) -> Iterator["distribut
         yield client
 
 
-def _local(count: int) -> "distributed.SpecCluster":
+def _local(count: int) -> distributed.SpecCluster:
     """Workers that each see one GPU, or their own share of the cores."""
     # A scheduler imports this module too, and must not load TensorFlow.
     import distributed
@@ -84,8 +81,8 @@ def _local(count: int) -> "distributed.SpecCluster":
     )
 
 
-def spread(
-    client: "distributed.Client", function: Callable[[In], Out], shards: Iterable[tuple[Tag, In]]
+def spread[In, Out, Tag](
+    client: distributed.Client, function: Callable[[In], Out], shards: Iterable[tuple[Tag, In]]
 ) -> Iterator[tuple[Tag, Out]]:
     """Each tagged shard's `function(shard)`, as they finish. Only a few are in flight at once."""
     import cloudpickle
@@ -125,7 +122,7 @@ def spread(
             raise InputError(f"The Dask scheduler is gone. {_CARRY_ON}") from None
 
 
-def _next_finished(client: "distributed.Client", finished: "queue.Queue[Out]") -> Out:
+def _next_finished[Out](client: distributed.Client, finished: queue.Queue[Out]) -> Out:
     """Dask itself would wait for ever for a new worker."""
     waited = 0.0
     while waited < _PATIENCE:
@@ -141,7 +138,7 @@ def leave_gpu_memory() -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
-def _submit(client: "distributed.Client", *call: Any, **options: Any) -> "distributed.Future[Any]":
+def _submit(client: distributed.Client, *call: Any, **options: Any) -> distributed.Future[Any]:
     with warnings.catch_warnings():  # Dask advises scattering, whose data dies with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(*call, **options)

@@ -38,7 +38,7 @@ class Distortions:
     corruptions: bool
 
     @classmethod
-    def of(cls, problem: Problem, options: Options) -> "Distortions":
+    def of(cls, problem: Problem, options: Options) -> Distortions:
         poses = images.Channel(rotation=options.rotation, shift=options.shift)
         if options.corruptions:
             _ends(problem)

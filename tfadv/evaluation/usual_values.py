@@ -16,7 +16,7 @@ class UsualValues:
     integer: Flags
 
     @classmethod
-    def of(cls, problem: Problem) -> "UsualValues | None":
+    def of(cls, problem: Problem) -> UsualValues | None:
         if problem.data.columns is None:
             return None
         table = problem.data.table_sample()

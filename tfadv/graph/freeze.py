@@ -1,13 +1,11 @@
 """Turn a traced function into one flat graph whose weights are constants."""
 
-from typing import TypeAlias
-
 import tensorflow as tf
 
 # TensorFlow has no public name for this.
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-Traced: TypeAlias = tf.types.experimental.ConcreteFunction
+type Traced = tf.types.experimental.ConcreteFunction
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 

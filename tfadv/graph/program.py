@@ -3,14 +3,12 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfadv.graph.freeze import Traced
-
-T = TypeVar("T")
 
 
 class Unsupported(Exception):
@@ -32,11 +30,11 @@ class Node:
     call: Callable[..., tf.Tensor] | None = None
 
     @property
-    def parents(self) -> list["Node"]:
+    def parents(self) -> list[Node]:
         return [value for value in self.inputs if isinstance(value, Node)]
 
 
-def ordered(root: T, parents: Callable[[T], Iterable[T]]) -> list[T]:
+def ordered[T](root: T, parents: Callable[[T], Iterable[T]]) -> list[T]:
     """Everything that `root` depends on, each after its own parents."""
     seen: set[T] = set()
     order = []

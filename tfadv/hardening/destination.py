@@ -22,7 +22,7 @@ class Destination:
     overwrite: bool
 
     @classmethod
-    def of(cls, options: HardenOptions, original: Classifier) -> "Destination":
+    def of(cls, options: HardenOptions, original: Classifier) -> Destination:
         out = options.out
         if out is None or out.suffix != ".keras" or out.is_dir():
             raise InputError(f"Expected --out as a new file that ends in .keras, received {out}.")

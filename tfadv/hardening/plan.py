@@ -79,7 +79,7 @@ class Plan:
     @classmethod
     def of(
         cls, options: TrainingOptions, problem: Problem, false_positive_rate: float | None = None
-    ) -> "Plan":
+    ) -> Plan:
         is_small = problem.model.batch_sizes.work < _SMALL
         usual = _FOR_SMALL_MODELS if is_small else _FOR_LARGE_MODELS
         iterative = _FOR_SPARSE_NORMS.get(problem.threat.norm, "pgd")

@@ -50,7 +50,7 @@ class Affine:
     def __len__(self) -> int:
         return len(self.bias)
 
-    def picked(self, places: np.ndarray) -> "Affine":
+    def picked(self, places: np.ndarray) -> Affine:
         """Its values at these places, with no arithmetic. -1 gives zero."""
         places = np.ravel(places)
         if np.array_equal(places, np.arange(len(self))):
@@ -61,7 +61,7 @@ class Affine:
         )
         return self._through(matrix)
 
-    def times(self, matrix: sparse.csr_array) -> "Affine":
+    def times(self, matrix: sparse.csr_array) -> Affine:
         """`matrix @ self`. A constant may have been rounded once more where the model runs."""
         if not np.isfinite(matrix.data).all():
             raise Unsupported("it has a weight that is not finite")
@@ -72,12 +72,12 @@ class Affine:
             return dataclasses.replace(found, summands=terms, roundings=self.roundings + 2)
         return dataclasses.replace(found, roundings=self.roundings + terms + 2)
 
-    def scaled(self, factors: np.ndarray | float) -> "Affine":
+    def scaled(self, factors: np.ndarray | float) -> Affine:
         return self.times(
             sparse.diags_array(np.broadcast_to(factors, len(self)).astype(float), format="csr")
         )
 
-    def plus(self, other: "Affine", sign: int = 1) -> "Affine":
+    def plus(self, other: Affine, sign: int = 1) -> Affine:
         is_bias = not other.weights  # Otherwise the two sums may be taken as one.
         counts = self.roundings, other.roundings
         extra = 0 if is_bias else self.summands + other.summands
@@ -90,7 +90,7 @@ class Affine:
             self.summands * is_bias,
         )
 
-    def _through(self, matrix: sparse.csr_array) -> "Affine":
+    def _through(self, matrix: sparse.csr_array) -> Affine:
         for inner in self.sizes.values():
             check_entries(int(np.diff(inner.indptr)[matrix.indices].sum()) // 64)
         size = abs(matrix)

@@ -42,7 +42,7 @@ class Layer:
     activation: Activation | None
 
     @classmethod
-    def of(cls, affine: Affine, activation: Activation | None) -> "Layer":
+    def of(cls, affine: Affine, activation: Activation | None) -> Layer:
         weights, sizes = (
             {
                 k: m.toarray() if max(m.nnz, 2**12) > _DENSE_FROM * math.prod(m.shape) else m
@@ -68,7 +68,7 @@ class Network:
     layers: list[Layer]
 
     @classmethod
-    def of(cls, root: Node) -> "Network":
+    def of(cls, root: Node) -> Network:
         """From the untouched graph of one sample.
 
         Raises:

@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     constant: Floats
     error: Floats
 
-    def take(self, which: np.ndarray | slice, sign: float = 1.0) -> "Rows":
+    def take(self, which: np.ndarray | slice, sign: float = 1.0) -> Rows:
         *signed, error = (array[which] for array in self)
         on_delta, on_relus, constant = (sign * array for array in signed)
         return Rows(on_delta, on_relus, constant, error)
@@ -37,7 +37,7 @@ class Cases(NamedTuple):
     slopes: Floats  # Of each ReLU's lower line: α (Xu et al. 2021).
     multipliers: Floats  # Of each side's constraint: β (Wang et al. 2021).
 
-    def take(self, which: np.ndarray | slice) -> "Cases":
+    def take(self, which: np.ndarray | slice) -> Cases:
         return Cases(*(array[which] for array in self))
 
 
@@ -62,7 +62,7 @@ class Relaxation:
     radius: Floats | None
 
     @classmethod
-    def of(cls, bounds: Bounds, margins: Floats) -> "Relaxation":
+    def of(cls, bounds: Bounds, margins: Floats) -> Relaxation:
         """From the bounds of a single sample, and each margin's slopes on the logits."""
         last = len(bounds.low)
         units = [np.flatnonzero(bounds.unstable(number)[0]) for number in range(last)]

@@ -4,9 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _ABSOLUTE = re.compile(
     r"(?:^|[=+]|, | and )((?:/|[A-Za-z]:\\)[^=+]*?[/\\])[^/\\]*?(?=$|[=+]|, | and )"
@@ -22,7 +20,7 @@ def shown(folders: Sequence[Path]) -> list[str]:
     return [folder.relative_to(shared).as_posix() for folder in whole]
 
 
-def without_folders(results: T) -> T:
+def without_folders[T](results: T) -> T:
     """A run's results, in which each absolute path that was given is relative, or a bare name."""
     stored: Any = results
     settings = stored.get("settings") or {}

@@ -122,7 +122,7 @@ def parse(text: str, names: Sequence[str], source: str) -> list[Relation]:
                 raise SyntaxError
             swap = isinstance(sign, ast.GtE) or (equal and a.column is None)
             relations.append(Relation(text, *((b, a) if swap else (a, b)), equal))
-    except (SyntaxError, ValueError, OverflowError, RecursionError):
+    except SyntaxError, ValueError, OverflowError, RecursionError:
         raise InputError(
             f"Cannot read {where}: expected columns, numbers with a decimal point and + - * /, "
             "compared by <=, >= or ==. A name that looks like a number goes in backticks."

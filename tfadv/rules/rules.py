@@ -64,7 +64,7 @@ class Rules:
         self._tidied()
 
     @classmethod
-    def load(cls, path: str | Path) -> "Rules":
+    def load(cls, path: str | Path) -> Rules:
         """Read a TOML file, or the shipped nsl-kdd, cicflowmeter, moore, iscx-tor or iscx-vpn."""
         shipped = {file.stem: file for file in Path(__file__).parent.glob("*.toml")}
         file = Path(path) if os.path.isfile(path) else shipped.get(str(path).lower())
@@ -96,7 +96,7 @@ class Rules:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "book"}
 
-    def over(self, columns: Sequence[str] | None) -> "Rules":
+    def over(self, columns: Sequence[str] | None) -> Rules:
         """The same rules for a table with these columns; a plain array has none."""
         rules = dataclasses.replace(self, columns=self.columns if columns is None else columns)
         return rules._applying() if self.optional and rules.columns is not None else rules
@@ -113,7 +113,7 @@ class Rules:
             raise InputError(f"The rows have no column names; give `columns` in {self.source}.")
         return Rulebook(self._names("columns", self.columns), **self._tidied())
 
-    def _applying(self) -> "Rules":
+    def _applying(self) -> Rules:
         """Without the rules on columns that the table lacks."""
         columns = self._names("columns", self.columns)
         own = self._tidied()

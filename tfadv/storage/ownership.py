@@ -74,6 +74,6 @@ def leaves_it_empty(path: Path) -> bool:
 def _json(path: Path) -> Json:
     try:
         stored = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
     return stored if isinstance(stored, dict) else {}

@@ -1,15 +1,13 @@
 """The contents of a run's `results.json`. A key that an earlier release lacks is `NotRequired`."""
 
 import math
-from typing import Any, Literal, NotRequired, TypedDict, TypeVar
+from typing import Any, Literal, NotRequired, TypedDict
 
 import msgspec
 import numpy as np
 
 from tfadv.errors import InputError
 from tfadv.result import Unit
-
-T = TypeVar("T")
 
 FORMAT = 1
 
@@ -229,7 +227,7 @@ def read_run(stored: Json, source: object) -> Run:
     return run
 
 
-def checked(stored: Json, schema: type[T], source: object) -> T:
+def checked[T](stored: Json, schema: type[T], source: object) -> T:
     """`stored`, if it has the form of `schema`."""
     try:
         return msgspec.convert(stored, schema)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tfadv.rules import Rulebook
 from tfadv.rules.repair import repaired
-from tfadv.utils.arrays import ArrayOrTensor, module_of, rint
+from tfadv.utils.arrays import ArrayOrTensor, module_of
 
 
 def feasible(
@@ -20,7 +20,7 @@ def feasible(
     """
     xp = module_of(values)
     if integer is not None:
-        values = xp.where(integer, start + rint(values - start), values)
+        values = xp.where(integer, start + xp.around(values - start), values)
     values = settle(values)
     if book is None:
         return values

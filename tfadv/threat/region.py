@@ -103,7 +103,7 @@ class Region:
         width = self.arrays.high - self.arrays.low
         return tf.where(width < np.inf, width, usual)
 
-    def at_budget(self, eps: tf.Tensor) -> "Region":
+    def at_budget(self, eps: tf.Tensor) -> Region:
         return dataclasses.replace(self, arrays=self.arrays._replace(eps=eps))
 
     def movable(self, values: tf.Tensor) -> tf.Tensor:

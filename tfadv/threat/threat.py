@@ -23,7 +23,7 @@ GivenBounds = tuple[ArrayLike | None, ArrayLike | None]  # None leaves a side op
 class Typed(float):
     """A budget that came as text, and remembers it."""
 
-    def __new__(cls, text: str) -> "Typed":
+    def __new__(cls, text: str) -> Typed:
         above, slash, below = text.partition("/")
         return super().__new__(cls, float(above) / float(below if slash else 1))
 
@@ -138,7 +138,7 @@ class Threat:
         allowance = self.book and self.book.allowance
         return allowance.has_amount if allowance else np.array(False)
 
-    def select(self, which: Which, shape: tuple[int, ...]) -> "Threat":
+    def select(self, which: Which, shape: tuple[int, ...]) -> Threat:
         """The limits, without the budget, on some samples of an array of `shape`."""
 
         def pick(value: Any) -> Any:
@@ -172,7 +172,7 @@ def read_budget(eps: ArrayLike | None) -> ArrayLike | None:
     if isinstance(eps, str):
         try:
             eps = Typed(eps)
-        except (ValueError, ZeroDivisionError):
+        except ValueError, ZeroDivisionError:
             raise InputError(
                 f"Expected a budget such as 0.03 or 8/255, received {eps!r}."
             ) from None

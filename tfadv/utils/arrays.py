@@ -2,7 +2,7 @@
 
 import sys
 from types import ModuleType
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     import tensorflow as tf
 
-ArrayOrTensor: TypeAlias = Union[np.ndarray, "tf.Tensor"]
+type ArrayOrTensor = np.ndarray | tf.Tensor
 Floats = NDArray[np.float64]
 Features = NDArray[np.float32]
 
@@ -20,11 +20,6 @@ LONG_AXIS = 5  # A shorter axis holds channels, such as colours or I and Q.
 def module_of(array: ArrayOrTensor) -> ModuleType:
     """NumPy, or TensorFlow's version of its functions if `array` is a tensor."""
     return sys.modules["tensorflow"].experimental.numpy if is_tensor(array) else np
-
-
-def rint(array: ArrayOrTensor) -> ArrayOrTensor:
-    """The nearest integers. TensorFlow's own `numpy.around` fails in its older releases."""
-    return sys.modules["tensorflow"].round(array) if is_tensor(array) else np.rint(array)
 
 
 def is_tensor(array: object) -> bool:

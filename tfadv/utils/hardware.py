@@ -20,8 +20,7 @@ _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 @functools.cache
 def core_count() -> int:
     """The cores that this process may run on, within a container's limit."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [count or 1]
+    limits = [os.process_cpu_count() or 1]
     for names in _QUOTA_FILES:
         with contextlib.suppress(OSError):
             quota, period = " ".join((_CONTROL_GROUP / name).read_text() for name in names).split()
@@ -72,7 +71,7 @@ def _nvidia_gpus() -> list[str]:
         return subprocess.check_output(
             command, stderr=subprocess.DEVNULL, text=True, timeout=10
         ).splitlines()
-    except (OSError, subprocess.SubprocessError):  # The program is there without a driver or GPU.
+    except OSError, subprocess.SubprocessError:  # The program is there without a driver or GPU.
         return []
 
 

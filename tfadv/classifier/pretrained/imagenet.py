@@ -92,7 +92,7 @@ class Pretrained:
     weights: Path | None = None
 
     @classmethod
-    def read(cls, text: object) -> "Pretrained | None":
+    def read(cls, text: object) -> Pretrained | None:
         """None for anything else, such as a file that happens to have a model's name."""
         if not isinstance(text, str):
             return None

@@ -38,7 +38,7 @@ class Listing:
     others: list[str]
 
     @classmethod
-    def of(cls, folder: Path) -> "Listing":
+    def of(cls, folder: Path) -> Listing:
         found = []
         for root, folders, files in os.walk(folder, followlinks=True):
             folders[:] = [name for name in folders if _is_wanted(Path(root, name))]

@@ -113,7 +113,7 @@ class _Body:
         with explained(f"Cannot read {self.path}"), pa.input_stream(self.path, gzipped) as file:
             yield from pa.csv.open_csv(file, reading, parsing, converting)
 
-    def _on_other_width(self, row: "pa.csv.InvalidRow") -> str:
+    def _on_other_width(self, row: pa.csv.InvalidRow) -> str:
         self._set_aside[row.number] = row.text
         return "skip"
 

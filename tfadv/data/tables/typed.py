@@ -39,7 +39,7 @@ def read_parquet(path: Path, roles: Roles, _encoding: str, _notes: list[str]) ->
     return fields
 
 
-def read_dataframe(frame: "pd.DataFrame", roles: Roles, source: str) -> list[Field]:
+def read_dataframe(frame: pd.DataFrame, roles: Roles, source: str) -> list[Field]:
     names = unique_names([str(name).strip() for name in frame.columns])
     return [
         _field(name, _in_arrow(frame.iloc[:, i]), roles.of(name), source)
@@ -47,7 +47,7 @@ def read_dataframe(frame: "pd.DataFrame", roles: Roles, source: str) -> list[Fie
     ]
 
 
-def _in_arrow(series: "pd.Series") -> pa.Array:
+def _in_arrow(series: pd.Series) -> pa.Array:
     if isinstance(series.dtype, sys.modules["pandas"].SparseDtype):
         series = series.sparse.to_dense()
     if series.dtype.name == "category":

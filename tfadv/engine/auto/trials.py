@@ -5,7 +5,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -23,8 +23,6 @@ from tfadv.result import Flags, Index
 from tfadv.threat.constraints import Constraints
 from tfadv.utils.arrays import Features, Floats
 from tfadv.utils.hardware import thread_count
-
-T = TypeVar("T")
 
 ModelAt = Callable[[int], SearchModel]  # For each batch size.
 # From some trials' task and their positions among all the trials, to their first state.
@@ -180,7 +178,7 @@ class Trials:
         self.nearest_delta[samples[nearer]] = progress.best[chosen[nearer]]
 
 
-def _as_tensors(structure: T) -> T:
+def _as_tensors[T](structure: T) -> T:
     return tf.nest.map_structure(lambda a: a if a is None else tf.constant(a), structure)
 
 

@@ -17,7 +17,7 @@ from tfadv.threat.choices import MOST_COMBINATIONS, combination_count
 
 _SMALL = 2**17  # Weights. For a larger network, bounds cost more than the attacks that they save.
 _FEW_COMBINATIONS = 256
-_KNOWN: weakref.WeakKeyDictionary[TracedModel, "Provable | str"] = weakref.WeakKeyDictionary()
+_KNOWN: weakref.WeakKeyDictionary[TracedModel, Provable | str] = weakref.WeakKeyDictionary()
 _BUILDING = threading.Lock()
 
 

@@ -59,7 +59,7 @@ class _Open:
     def size(self) -> int:
         return 0 if self.branching is None else self.branching.size
 
-    def __lt__(self, other: "_Open") -> bool:
+    def __lt__(self, other: _Open) -> bool:
         return self.rank < other.rank
 
 
