@@ -17,6 +17,17 @@ def lstm() -> Any:
     return keras.Sequential([keras.Input((64, 8)), layers.LSTM(64), layers.Dense(10, "softmax")])
 
 
+def cnn_lstm() -> Any:
+    """As on RadioML 2016's frames of 128 samples."""
+    blocks = [
+        layer
+        for _ in range(2)
+        for layer in (layers.Conv1D(64, 7, padding="same", activation="relu"), layers.MaxPool1D(2))
+    ]
+    head = layers.LSTM(64), layers.Dense(10, "softmax")
+    return keras.Sequential([keras.Input((128, 2)), *blocks, *head])
+
+
 def transformer() -> Any:
     x = layers.Dense(64)(steps := keras.Input((32, 16)))
     for _ in range(2):
@@ -63,6 +74,7 @@ KINDS = {
     kind.name: kind
     for kind in (
         Kind("LSTM", lstm, 1000),
+        Kind("CNN with LSTM", cnn_lstm, 500),
         Kind("transformer", transformer, 500),
         Kind("MobileNetV2", mobilenet, 64),
         Kind("wide dense", lambda: dense(512, 2048, 2048), 1000),

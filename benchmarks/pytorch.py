@@ -31,6 +31,14 @@ def lstm() -> list[nn.Module]:
     return [last, nn.Linear(64, 10)]
 
 
+def cnn_lstm() -> list[nn.Module]:
+    stack: list[nn.Module] = []
+    for channels in (2, 64):
+        stack += [nn.Conv1d(channels, 64, 7, padding=3), nn.ReLU(), nn.MaxPool1d(2)]
+    cell = nn.LSTM(64, 64, batch_first=True)
+    return [*stack, Apply(lambda cell, x: cell(x.transpose(1, 2))[1][0][0], cell), nn.Linear(64, 10)]
+
+
 def transformer() -> list[nn.Module]:
     blocks = [nn.TransformerEncoderLayer(64, 4, 128, 0, "gelu", batch_first=True) for _ in "12"]
     return [nn.Linear(16, 64), *blocks, Apply(lambda x: x.mean(1)), nn.Linear(64, 10)]
@@ -69,6 +77,7 @@ def convolutional(channels: tuple[int, ...], rank: int, *head: int) -> list[nn.M
 
 TWINS: dict[str, tuple[Any, tuple[int, ...]]] = {
     "LSTM": (lstm, (64, 8)),
+    "CNN with LSTM": (cnn_lstm, (2, 128)),
     "transformer": (transformer, (32, 16)),
     "MobileNetV2": (mobilenet, (3, 96, 96)),
     "wide dense": (partial(dense, 512, 2048, 2048, 10), (512,)),
