@@ -39,7 +39,7 @@ def main(
         out: The folder for the model, tables, figures and perturbed rows.
         label: The class column, if it is not the last one or called label or class.
         benign: A detector's benign class. Reports how many other rows are taken for it.
-        rules: A TOML file of the table's rules, or moore, iscx-tor or iscx-vpn.
+        rules: A TOML file of the table's rules, or the name of a shipped one, such as moore.
         scaling: How each feature is scaled. The paper's is minmax.
         eps: FGSM's budget in the main table, in scaled units.
         steps: Training batches.

@@ -39,12 +39,12 @@ class ModelOptions:
         preprocess: A file.py:function from a batch of the data to the model's input; or one of no
             arguments that returns such a function, or a fitted scikit-learn transformer.
         input_range: The values of black and white that the model expects, such as 0 1.
-        mean: What the model expects to be subtracted from those, for all channels or for each.
-        std: What it expects that to be divided by.
+        mean: The mean in the model's (pixel - mean) / std, for all channels or for each.
+        std: The standard deviation in that normalisation.
         classes: The model's class names in order, with commas between them.
         output: The name or position of the class scores, if the model has several outputs.
-        threshold: For a model of one output, the value above which it means class 1; for one of
-            several labels, that above which each holds.
+        threshold: For a model with one output, the value above which it means class 1. For a
+            multi-label model, the value above which a label is predicted.
         multi_label: Whether a sample has a set of labels. By default the data's labels tell.
     """
 
@@ -127,13 +127,14 @@ def evaluate(
         steps: The most steps for each iterative attack.
         restarts: Random starts for the attacks that have them.
         rivals: The fewest wrong classes that auto aims at for each sample.
-        queries: Each sample's for rays and cgba; and auto's with no gradient, where the model has
-            none, they mislead or the sample is nearly broken.
+        queries: The most queries for each sample in rays, cgba and auto's gradient-free searches.
+            Auto runs those if gradients are absent or misleading, or a sample is nearly broken.
         pca: For universal, the first principal component of the gradients, as a baseline.
         patch: For universal, a square of this side at a random place in each image.
         transfer: Another model to score the examples on; repeat it for several.
         ensemble: Another model whose logits are averaged with MODEL's; repeat it for several.
-        surrogate: A Keras twin of MODEL. Attacks follow its gradients, and MODEL judges.
+        surrogate: The Keras model that MODEL was converted from. Attacks follow its gradients, and
+            MODEL judges the examples.
         bfloat16: Search in reduced precision. Verdicts are still taken in float32.
         json: Print results.json in place of the tables.
     """
@@ -195,7 +196,7 @@ def rules(
         data: An ARFF, CSV or Parquet file, or several.
         out: A new file to write. The default is to print it.
         label: The class column, or "" if there is none.
-        drop: A column that is no feature.
+        drop: A column to leave out of the features.
         encoding: That of the file's text, such as cp1252. The default is utf-8.
     """
     if not data:

@@ -40,8 +40,8 @@ class Options:
             The default is a sweep that suits the data.
         scale: The unit of each column of a table: an earlier run's folder, or a table whose
             standard deviations are taken. 1 is the columns' own units.
-        psr: A budget for each radio frame, in dB over its own power.
-        pnr: A budget for each radio frame, in dB over its noise.
+        psr: A budget for radio frames, as the perturbation-to-signal ratio in dB, such as -20.
+        pnr: A budget for radio frames, as the perturbation-to-noise ratio in dB.
         channel: What lies between the attacker and the model, such as delay=4,phase,band for radio
             (also frequency, fading and noise), or rotation=10,shift=2 for images. Attacks search
             over its draws, and accuracies are rates on fresh ones.
@@ -54,7 +54,8 @@ class Options:
         allow: A column that may change, and then no other does: COLUMN, COLUMN=100 in its own
             units, or COLUMN=10% of its value; +100 is one way only. A nominal column or a one-hot
             group may take any category. A budget is then a multiple of the amounts, by default 1.
-        weak_features: Report what each column achieves alone. That is the default with --allow.
+        weak_features: Report the accuracy when only one column may change, for each column. That is
+            the default with --allow.
         freeze: A table's column that may not change.
         integer: A table's column that changes by whole numbers only.
         goal: With evade, only samples that are not --benign are attacked, success is the benign
@@ -62,7 +63,7 @@ class Options:
         target: The class to reach, by name or number.
         kind: What the samples are. By default the file's format tells, or else their shape.
         label: A table's class column, or "" if it has none.
-        drop: A table's column that is no feature.
+        drop: A table's column to leave out of the features.
         encoding: That of a CSV or ARFF file's text, such as cp1252. The default is utf-8.
         labels: Use the data's labels, or judge against the model's own predictions.
         benign: A detector's benign class. Reports how many other samples are taken for it.
@@ -71,7 +72,7 @@ class Options:
         rows: A file of the numbers of the samples to use, from 0.
         only: A class to keep, by name or number.
         snr: The lowest and the highest SNR to keep, in dB.
-        limit: Use this many samples, drawn so that each class has its share.
+        limit: Use this many samples, drawn at random and stratified by class.
         image_size: The height and width to read images at.
         batch_size: Samples in each batch. The default suits the model and the machine.
         workers: Start a local Dask cluster of this many workers, at most one for each GPU.
@@ -82,7 +83,8 @@ class Options:
         min_certified_accuracy: The same for the fraction that is proved. It implies --prove 60.
         baseline: Exit with 3 if the robust accuracy is significantly below that of this earlier
             run, which must have the same threat and samples.
-        prove: Bound a network of any size, and spend up to so many seconds on what stays open.
+        prove: Also report the certified accuracy, for a network of any size. Spends up to this many
+            seconds on the samples that neither the attacks nor the linear bounds settle.
         seed: Fixes the choice of samples and the attacks' random draws.
         out: The run folder; a stopped run in it carries on. The command's default is a new one
             under runs/, and from Python nothing is written.
