@@ -80,13 +80,14 @@ def test_an_unzipped_model_and_hdf5_under_the_wrong_name(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Layer")
-def test_a_recurrent_model_is_compiled_unless_it_convolves():
+def test_a_recurrent_model_is_compiled_unless_xla_is_slow_on_its_layers():
     def compiled(*stack):
         model = Classifier(sequential(*stack, layers.Dense(3)))
         return prepare(model, X).model.tuned(8).xla
 
     assert compiled(layers.Masking(), layers.Bidirectional(layers.GRU(4, dropout=0.1)))
-    assert not compiled(layers.Conv1D(4, 3), layers.LSTM(4))
+    assert compiled(layers.Conv1D(4, 3), layers.LSTM(4))
+    assert not compiled(layers.Conv1D(4, 3, strides=2), layers.LSTM(4))
 
 
 @pytest.mark.filterwarnings("ignore")

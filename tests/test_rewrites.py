@@ -80,6 +80,18 @@ MODELS = {
     "LeNet-5": lambda: sequential(*tfadv.models.lenet5(3, 6).layers[1:-1], shape=(6, 6, 1)),
     "residual": residual,
     "attention": attention,
+    "CNN with LSTM": stack(
+        (12, 2), layers.Conv1D(4, 3, activation="relu"), layers.MaxPool1D(2), layers.LSTM(5)
+    ),
+    "strided CNN with two GRUs": stack(
+        (13, 2),
+        layers.Conv1D(4, 3, 2),
+        layers.Bidirectional(layers.GRU(3, return_sequences=True)),
+        layers.BatchNormalization(),
+    ),
+    "masked RNN before a CNN": stack(
+        (6, 2), layers.Masking(), layers.SimpleRNN(3, return_sequences=True), layers.Conv1D(4, 3)
+    ),
     "padded": stack(
         (8, 9, 16),
         layers.ZeroPadding2D(((0, 1), (1, 1))),

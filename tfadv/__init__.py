@@ -6,7 +6,7 @@ lists them, for this loader and for type checkers alike.
 
 import lazy_loader
 
-from tfadv.utils.startup import import_tensorflow
+from tfadv.utils.startup import import_tensorflow, no_collection
 
 __version__ = "0.4.0"
 
@@ -19,5 +19,7 @@ _WITHOUT_TENSORFLOW = {
 
 def __getattr__(name: str) -> object:
     if name in __all__ and name not in _WITHOUT_TENSORFLOW:
-        import_tensorflow()
+        with no_collection():
+            import_tensorflow()
+            return _load(name)
     return _load(name)

@@ -138,6 +138,8 @@ class Attack(Method, abc.ABC):
 
     # Stop once a forward pass shows that the new point fools, which saves many gradients.
     looks_ahead: ClassVar[bool] = False
+    # Each start asks the model once, which seldom repays rewriting and compiling it.
+    is_one_step: ClassVar[bool] = False
     # Fields that reach the loop as tensors, so that changing them traces nothing.
     dynamic: ClassVar[tuple[str, ...]] = ()
 

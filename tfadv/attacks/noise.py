@@ -35,6 +35,7 @@ class Noise(Attack):
 
     norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
     needs: ClassVar[Access] = Access.LABELS
+    is_one_step: ClassVar[bool] = True
 
     restarts: int = 1
     band: float | Band | None = None

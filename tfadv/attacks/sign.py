@@ -146,6 +146,8 @@ class FGSM(BIM):
     array([ True, False])
     """
 
+    is_one_step: ClassVar[bool] = True
+
     steps: int = dataclasses.field(default=1, init=False, repr=False)
     step_size: float | None = dataclasses.field(default=None, init=False, repr=False)
 

@@ -51,6 +51,11 @@ class BatchSizes:
         """Whether some tens of steps for each sample end sooner in graph mode than compiled."""
         return count * self.widest < 2**21 and not (on_gpu() or self.recurrent)
 
+    def repays_tuning(self, steps: int) -> bool:
+        """Whether so many steps in all take the untouched model more than a few seconds."""
+        values = steps * self.widest * (32 if self.recurrent else 1)
+        return values > 2**26 or steps * self.work > 2**36
+
     def for_trials(self, batch_size: int) -> int:
         """For many rounds of searches. Most have few samples, and a batch costs as if full."""
         work = self.work

@@ -17,7 +17,7 @@ from tfadv.classifier.model import Access, Labelling, SearchModel
 from tfadv.errors import InputError, NotTraceable, explained
 from tfadv.graph import head, kernels, smoothing, threads, tuning, xla
 from tfadv.graph.fingerprint import graph_digest
-from tfadv.graph.freeze import CALLS, calls_others, freeze
+from tfadv.graph.freeze import CALLS, LOOPS, calls_others, freeze
 from tfadv.graph.program import Node, Unsupported
 from tfadv.graph.tuning import TunedCopy
 from tfadv.ops.batch import Function, in_batches
@@ -28,7 +28,7 @@ from tfadv.utils.hardware import full_precision, on_gpu
 _TINY = 1e-37  # Just above the smallest normal float32.
 _BFLOAT16_NOISE = 2e-2
 # What can make scores sum to 1, or hides its own operations.
-_NORMALISING = {"Softmax", "Sigmoid", "Tanh", "Exp", "RealDiv", "DivNoNan", *CALLS, *xla.LOOPS}
+_NORMALISING = {"Softmax", "Sigmoid", "Tanh", "Exp", "RealDiv", "DivNoNan", *CALLS, *LOOPS}
 _DRAWS = 8  # Of a random model, for each point of a search.
 
 
@@ -94,7 +94,7 @@ class TracedModel:
         return self._decided(self._run(self._outputs, batch_size, np.asarray(features, np.float32)))
 
     def access(self, batch_size: int) -> Access:
-        has_gradients = self.tuned_copy(batch_size) is not None or self._has_gradients
+        has_gradients = self.tuned(batch_size).rewritten or self._has_gradients
         return Access.GRADIENTS if has_gradients else Access.SCORES
 
     def exact(self, batch_size: int) -> SearchModel:
@@ -198,11 +198,11 @@ class TracedModel:
 
     def _tuned(self, batch_size: int, bfloat16: bool) -> SearchModel:
         exact = self.exact(batch_size)
-        sizes = self.batch_sizes
+        if self.batch_sizes.recurrent and xla.suits_loop(self._graph):
+            return dataclasses.replace(exact, xla=True)  # No rewrite would make it faster.
         copy = self._cached_copy(batch_size)
         if isinstance(copy, str):
-            compiled = on_gpu() or (sizes.recurrent and xla.suits_loop(self._graph))
-            return dataclasses.replace(exact, xla=compiled, fallback=copy)
+            return dataclasses.replace(exact, fallback=copy)
         search = self._of_copy(copy.rewritten, batch_size, bfloat16)
         search = dataclasses.replace(search, rounds=smoothing.rounds(copy.frozen))
         return showing_features(search, copy.rewritten, bfloat16)
@@ -305,7 +305,7 @@ class TracedModel:
             widest=max(s[1:].num_elements() or 1 for s in shapes if s.rank and s[0] is None),
             weight_count=sum(variable.shape.num_elements() or 0 for variable in self.variables),
             products=sum(map(_products, operations)),
-            recurrent=any(op.type in xla.LOOPS for op in operations),
+            recurrent=any(op.type in LOOPS for op in operations),
         )
 
     def _cut_head(self) -> tuple[tf.Graph, Function | None, str | None]:

@@ -266,7 +266,8 @@ class Kernel:
         """Work on large batches is compiled even where the model is not, as it is elementwise."""
         values = task.region.origin.shape.num_elements()
         is_large = values * (32 if isinstance(self.attack, LabelOnly) else 1) >= _WORTH_FUSING
-        if self.search.xla or not (is_large and self.search.fuse):
+        is_brief = self.attack.is_one_step and not self.search.rewritten
+        if self.search.xla or is_brief or not (is_large and self.search.fuse):
             return function
         return tf.function(function, jit_compile=True, autograph=False)
 

@@ -228,6 +228,15 @@ class Runner:
 
         return Loop(at_size, batch_size, self.problem.model.batch_sizes, cancelled)
 
+    def _searched_by(self, attack: Attack) -> Callable[[int], SearchModel]:
+        """The model for each batch size: the tuned copy, unless the job would end before that."""
+        problem = self.problem
+        steps = self.sample_count * problem.draws * attack.restarts
+        repays = problem.classifier.bfloat16 or problem.model.batch_sizes.repays_tuning(steps)
+        if repays or not attack.is_one_step:
+            return self.tuned
+        return functools.partial(problem.searched, problem.model.exact)
+
     def _in_threads(
         self, shard: Shard, attack: Attack, budget: Floats, early_stop: bool, batch_size: int
     ) -> Result:
@@ -243,8 +252,9 @@ class Runner:
         with concurrent.futures.ThreadPoolExecutor(count) as pool:
             try:
                 searches = pool.map(begin, shares)  # They judge their clean samples meanwhile.
-                tuned = self.tuned(batch_size)
-                results = list(pool.map(lambda search: search.run(tuned), searches))
+                model_at = self._searched_by(attack)
+                model = model_at(batch_size)
+                results = list(pool.map(lambda search: search.run(model_at, model), searches))
             finally:
                 cancelled.set()
         result = results[0].resized(len(shard))
@@ -285,12 +295,12 @@ class _Search:
         self.judge = runner.judge(shard, self.constraints, self.result)
         self.saw_gradient = np.zeros(len(shard), bool)
 
-    def run(self, tuned: SearchModel) -> Result:
+    def run(self, model_at: Callable[[int], SearchModel], model: SearchModel) -> Result:
         result = self.result
         draws = self.problem.draws
-        may_differ = (tuned.rewritten or tuned.xla) and draws == 1
-        models = [self.runner.tuned] + [self.runner.exact] * may_differ
-        batch_size = tuned.batch_size // draws
+        may_differ = (model.rewritten or model.xla) and draws == 1
+        models = [model_at] + [self.runner.exact] * may_differ
+        batch_size = model.batch_size // draws
         searches = [functools.partial(self._search, each, batch_size) for each in models]
         tried = np.zeros(len(result), bool)
         try:

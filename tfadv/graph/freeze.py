@@ -1,17 +1,27 @@
 """Turn a traced function into one flat graph whose weights are constants."""
 
+from typing import Literal
+
 import tensorflow as tf
 
-# TensorFlow has no public name for this.
+# TensorFlow has no public names for these.
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tensorflow.python.ops.control_flow_util_v2 import get_func_graph
 
 type Traced = tf.types.experimental.ConcreteFunction
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+LOOPS = ("While", "StatelessWhile")
 
 
 def calls_others(function: Traced) -> bool:
     return any(op.type in CALLS for op in function.graph.get_operations())
+
+
+def inside(loop: tf.Operation, part: Literal["cond", "body"]) -> tf.Graph:
+    """The graph of a loop's condition or body, which has an input for each of the loop's."""
+    shapes = [tensor.shape for tensor in loop.outputs]
+    return get_func_graph(loop, shapes, loop.get_attr(part).name)
 
 
 def freeze(function: Traced) -> Traced:

@@ -49,7 +49,8 @@ def values(
         if node.op in _KEEP_PRECISION and reduced.intersection(node.parents):
             reduced.add(node)
         was, now = (tf.float32, tf.bfloat16)[:: 1 if node in reduced else -1]
-        inputs = [tf.cast(v, now) if bfloat16 and v.dtype == was else v for v in inputs]
+        if bfloat16 and node.op != "item":
+            inputs = [tf.cast(v, now) if v.dtype == was else v for v in inputs]
         if node.op == "input":
             tensors[node] = x
         elif node.op in _WEIGHTED:
@@ -68,6 +69,15 @@ def values(
 
 def _affine(x: tf.Tensor, scale: np.ndarray, shift: np.ndarray) -> tf.Tensor:
     return x * like(x, scale) + like(x, shift)
+
+
+def _loop(*carried: tf.Tensor, condition: Node, body: Node, most: int | None) -> object:
+    return tf.while_loop(
+        lambda *state: values(condition, state)[condition][0],
+        lambda *state: values(body, state)[body],
+        carried,
+        maximum_iterations=most,
+    )
 
 
 def _pool(x: tf.Tensor, window: Sequence[int], shape: Sequence[int]) -> tf.Tensor:
@@ -114,4 +124,7 @@ _KERNELS: dict[str, Callable[..., tf.Tensor]] = {
     "transpose": lambda x, order: tf.transpose(x, order),
     "affine": _affine,
     "pool": _pool,
+    "loop": _loop,
+    "several": lambda *tensors: tensors,
+    "item": lambda several, index: several[index],
 }

@@ -10,9 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfadv.errors import summary
-from tfadv.graph import kernels, program, rewrites, smoothing
+from tfadv.graph import kernels, rewrites, smoothing
 from tfadv.graph.freeze import Traced, calls_others, freeze
-from tfadv.graph.program import Node, Unsupported
+from tfadv.graph.program import Node, Unsupported, nodes
+from tfadv.graph.reading import read
 from tfadv.ops.batch import Function
 from tfadv.utils.arrays import Features
 
@@ -44,7 +45,7 @@ def tuned_copy(logits: Function, batch: Features, checked: int) -> TunedCopy:
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
             pending = pool.submit(trace(with_gradient(logits), x[:checked].shape), x[:checked])
             rewritten = rewrites.optimise(frozen)
-            found = with_gradient(functools.partial(kernels.execute, rewritten))(x)
+            found = _with_gradient_at(rewritten, x)
             expected = pending.result()
     for name, ours, theirs in zip(_TOLERANCES, found, expected, strict=True):
         if ours is None or theirs is None:
@@ -68,7 +69,7 @@ def smoothed_copy(logits: Function, batch: Features, frozen: Node | None) -> Nod
         if smoothed is frozen:
             raise Unsupported("it has nothing to smooth")
         rewritten = rewrites.optimise(smoothed)
-        found, gradient = with_gradient(functools.partial(kernels.execute, rewritten))(x)
+        found, gradient = _with_gradient_at(rewritten, x)
     if gradient is None or not np.isfinite(found).all():
         raise Unsupported("no gradient reaches its input")
     return rewritten
@@ -86,7 +87,7 @@ def frozen(logits: Function, shape: tuple[int, ...]) -> Node:
 
 def _frozen(logits: Function, shape: tuple[int, ...]) -> Node:
     traced = trace(logits, shape)
-    return program.read(freeze(traced) if calls_others(traced) else traced)
+    return read(freeze(traced) if calls_others(traced) else traced)
 
 
 @contextlib.contextmanager
@@ -99,6 +100,13 @@ def _or_unsupported() -> Iterator[None]:
         raise Unsupported(
             f"rewriting it raised {type(error).__name__}: {summary(error)}"
         ) from error
+
+
+def _with_gradient_at(root: Node, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """One call ends sooner untraced, unless it would take a loop's every step in Python."""
+    both = with_gradient(functools.partial(kernels.execute, root))
+    has_loop = any(node.op == "loop" for node in nodes(root))
+    return (trace(both, x.shape) if has_loop else both)(x)
 
 
 def _near(found: tf.Tensor, expected: tf.Tensor, tolerance: float) -> bool:

@@ -6,17 +6,17 @@ so an operation counts as slow unless it is listed.
 
 import tensorflow as tf
 
-from tfadv.graph.freeze import CALLS
+from tfadv.graph.freeze import CALLS, LOOPS
 from tfadv.graph.program import Node, nodes, operations
 from tfadv.graph.rewrites import ELEMENTWISE, VIEWS
 
-LOOPS = {"While", "StatelessWhile"}
 _FAST = {
     *ELEMENTWISE,
     *VIEWS,
     *CALLS,
     *LOOPS,
-    *("input", "dense", "conv", "pool", "MatMul", "BatchMatMulV2", "Einsum", "BiasAdd", "Softmax"),
+    *("input", "dense", "conv", "pool", "loop", "several", "item"),
+    *("MatMul", "BatchMatMulV2", "Einsum", "BiasAdd", "Softmax"),
     *("Sub", "RealDiv", "Neg", "Abs", "Sign", "Square", "SquaredDifference", "Sqrt", "Rsqrt"),
     *("Exp", "Log", "Log1p", "Asinh", "Erf", "Erfc", "Maximum", "Minimum", "AddN", "Cast"),
     *("Sum", "Mean", "Max", "Any", "All", "Equal", "NotEqual", "Less", "LogicalAnd", "SelectV2"),
@@ -31,7 +31,9 @@ _FAST = {
 def suits_copy(root: Node) -> bool:
     """For a rewritten graph, whose strided convolutions are slow too."""
     return all(
-        node.op in _FAST and tuple(node.attrs.get("strides", (1, 1))) == (1, 1)
+        node.op in _FAST
+        and tuple(node.attrs.get("strides", (1, 1))) == (1, 1)
+        and (node.op != "loop" or suits_copy(node.attrs["body"]))
         for node in nodes(root)
     )
 

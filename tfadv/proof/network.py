@@ -81,6 +81,8 @@ class Network:
             return Affine.of_source(len(layers), len(x))
 
         order = nodes(rewrites.rewrite(root, _channels_last))
+        if any(node.op == "loop" for node in order):
+            raise Unsupported("there are no bounds for its loop (as in a recurrent layer)")
         if unknown := sorted({node.op for node in order} - {"input", *OPERATIONS}):
             named = (f"{op} (as in {_LAYERS[op]})" if op in _LAYERS else op for op in unknown)
             raise Unsupported(f"there are no bounds for its {', '.join(named)}")
