@@ -118,6 +118,22 @@ class Kernel:
         def step(progress: Progress) -> Progress:
             return self._step(attack, task, progress)
 
+        if attack.is_one_step and most_steps is not None:
+            progress = step(progress)  # Tracing a loop around it would take as long again.
+        else:
+            progress = self._loop(step, progress, unfinished, most_steps)
+        # A minimum-norm attack may end outside the budget, and a user's own attack anywhere.
+        last = task.region.project(progress.state["delta"])
+        progress = progress._replace(best=task.region.project(progress.best))
+        return progress, self._fused(task.region.repair, task)(last)
+
+    def _loop(
+        self,
+        step: Callable[[Progress], Progress],
+        progress: Progress,
+        unfinished: tf.Tensor,
+        most_steps: tf.Tensor | None,
+    ) -> Progress:
         if not self.search.xla:  # Inlined into a loop, pooling loses its fast gradient.
             step = tf.function(step, autograph=False, experimental_attributes={"_noinline": True})
         (progress,) = tf.while_loop(
@@ -126,10 +142,7 @@ class Kernel:
             (progress,),
             maximum_iterations=most_steps,
         )
-        # A minimum-norm attack may end outside the budget, and a user's own attack anywhere.
-        last = task.region.project(progress.state["delta"])
-        progress = progress._replace(best=task.region.project(progress.best))
-        return progress, self._fused(task.region.repair, task)(last)
+        return progress
 
     def _step(self, attack: Attack, task: Task, old: Progress) -> Progress:
         region = task.region
