@@ -36,7 +36,11 @@ def cnn_lstm() -> list[nn.Module]:
     for channels in (2, 64):
         stack += [nn.Conv1d(channels, 64, 7, padding=3), nn.ReLU(), nn.MaxPool1d(2)]
     cell = nn.LSTM(64, 64, batch_first=True)
-    return [*stack, Apply(lambda cell, x: cell(x.transpose(1, 2))[1][0][0], cell), nn.Linear(64, 10)]
+    return [
+        *stack,
+        Apply(lambda cell, x: cell(x.transpose(1, 2))[1][0][0], cell),
+        nn.Linear(64, 10),
+    ]
 
 
 def transformer() -> list[nn.Module]:

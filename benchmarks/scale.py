@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from timing import process, timed
 
 import tfadv
@@ -22,23 +21,8 @@ MOORE_TEST_ROWS = 23_081
 def commands(folder: Path) -> Iterator[list[str]]:
     yield ["tfadv --help", *process("-m", "tfadv", "--help")]
     yield ["tfadv demo", *process("-m", "tfadv", "demo", "--out", folder / "demo")]
-
-
-def sizes(folder: Path) -> Iterator[list[str]]:
-    """Each command on one row, on a usual number and on ten times that."""
-    model = RADIO_CNN
-    command = ("-m", "tfadv")
-    for rows in (1, 200, 2000):
-        frames = tfadv.data.generate_radio(rows)
-        np.savez(path := folder / f"{rows}.npz", x=frames.x[:], y=np.asarray(frames.y))
-        for attack in ("pgd", "auto"):
-            options = "--attack", attack, "--out", (run := folder / f"{attack}-{rows}")
-            cost = process(*command, "evaluate", model, path, *options)
-            yield [f"tfadv evaluate, {attack} on {rows:,} frames", *cost]
-        yield [f"tfadv report, {rows:,} frames", *process(*command, "report", run)]
-    yield ["tfadv export", *process(*command, "export", model, folder / "saved")]
-    pgd = "--attack", "pgd", "--eps", 0.03
-    yield ["tfadv export, pgd", *process(*command, "export", model, folder / "attack", *pgd)]
+    yield ["tfadv report", *process("-m", "tfadv", "report", folder / "demo")]
+    yield ["tfadv export", *process("-m", "tfadv", "export", RADIO_CNN, folder / "saved")]
 
 
 def radio(folder: Path) -> Iterator[list[str]]:
@@ -58,6 +42,8 @@ def flows(folder: Path) -> Iterator[list[str]]:
         file.writelines(lines[row % len(lines)] for row in range(MOORE_ROWS))
     cost = process(ROOT / "datasets/moore.py", table, "--out", folder / "idx")
     yield [f"ARFF to IDX, {MOORE_ROWS:,} × 248", *cost]
+    rules = "rules", table, "--out", folder / "rules.toml"
+    yield ["tfadv rules, on that file", *process("-m", "tfadv", *rules)]
 
     from subjects import flow_classifier  # It imports TensorFlow, so last.
 
@@ -91,10 +77,10 @@ def main(*, only: str = "") -> None:
     """Print each job's seconds and peak memory.
 
     Args:
-        only: commands, sizes, radio, flows or calls.
+        only: commands, radio, flows or calls.
     """
     with tempfile.TemporaryDirectory() as folder:
-        jobs = [job for job in (commands, sizes, radio, flows, calls) if only in job.__name__]
+        jobs = [job for job in (commands, radio, flows, calls) if only in job.__name__]
         rows = [row for job in jobs for row in job(Path(folder))]
     print(tfadv.reporting.markdown(["", "seconds", "peak GB"], rows))
 

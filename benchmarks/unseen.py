@@ -1,8 +1,11 @@
-"""PGD-20 on many kinds of model, each first call in a process of its own."""
+"""PGD-20 on many kinds of model beside Foolbox: as calls, and as whole processes."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
+import itertools
 import subprocess
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +15,10 @@ from networks import KINDS
 from peers import Peer, judged, peers
 from pgd import STEP, STEPS, peer_pgd
 from subjects import Subject
-from timing import fresh, scaled, timed
+from timing import fresh, process, scaled, timed
 
 # isort: split
 import tensorflow as tf
-from foolbox.attacks import FGSM
 
 import tfadv
 from tfadv.engine.prepare import prepare
@@ -25,6 +27,7 @@ from tfadv.graph.tuning import with_gradient
 from tfadv.utils.hardware import thread_count
 
 BOUNDS = (-100, 100)
+SCRIPTS = Path(__file__).resolve().parent
 
 
 def settings(name: str) -> tuple[float, int, bool]:
@@ -102,31 +105,43 @@ def bare(model: tfadv.Classifier, subject: Subject) -> float:
         ]
 
 
-def one_step(name: str, eps: float, size: int, library: str) -> float:
-    """The seconds of a first call of FGSM on the usual rows."""
+def save_job(name: str) -> None:
     subject = KINDS[name].subject(1)
-    if library == "tfadv":
-        threat = tfadv.Threat("linf", eps)
-        run = tfadv.run
-        return timed(
-            lambda: run(subject.model, subject.x, subject.y, attack="fgsm", threat=threat)
-        )[0]
-    peer = rival(subject, size, library == "traced")
-    return timed(partial(peer.run, FGSM(), subject, eps))[0]
+    subject.model.save("job.keras")
+    np.savez("job.npz", x=subject.x, y=subject.y)
 
 
-def compare(name: str, factor: float, chosen: Any, torch: Path | None) -> list[Any]:
+def whole_processes(name: str, chosen: Any) -> list[str]:
+    """PGD and FGSM on the usual rows, against the faster of Foolbox's two forms."""
+    (eps, size, _) = chosen
+
+    def seconds(library: str, attack: str) -> float:
+        return float(process(SCRIPTS / "whole_job.py", library, attack, eps, size)[0])
+
+    cells = [name]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        fresh(save_job, name)
+        for attack in ("pgd", "fgsm"):
+            best = min(("traced", "eager"), key=lambda library: seconds(library, attack))
+            pairs = [(seconds(best, attack), seconds("tfadv", attack)) for _ in range(3)]
+            cells.append(ratio(*np.median(pairs, axis=0)))
+    return cells
+
+
+def ratio(theirs: float, own: float) -> str:
+    return f"{theirs / own:.2f}x ({own:.2f})"
+
+
+def compare(name: str, factor: float, chosen: Any, torch: Path | None) -> list[str]:
     (eps, size, needs_graph) = chosen
     rows = scaled(KINDS[name].usual, factor)
     tried = [fresh(foolbox, name, factor, eps, size, t) for t in {True, needs_graph}]
     first, second, success = np.min(tried, axis=0)
     same, equal = (fresh(ours, name, factor, eps, equal) for equal in (False, True))
-    pairs = (first, same[0]), (first, equal[0]), (second, same[1]), (second, equal[1])
-    cells = [f"{theirs / own:.1f}x ({own:.2f})" for theirs, own in pairs]
+    cells = [ratio(first, same[0]), ratio(second, same[1]), ratio(second, equal[1])]
     cells += [f"{equal[1] / equal[2] - 1:.0%}", f"{same[2]:.0%}, {success:.0%}"]
     if torch:
-        script = Path(__file__).with_name("pytorch.py")
-        seconds = float(subprocess.check_output([torch, script, name, str(rows)]))
+        seconds = float(subprocess.check_output([torch, SCRIPTS / "pytorch.py", name, str(rows)]))
         cells.append(f"{seconds / equal[1]:.1f}x")
     return [name, f"{rows:,}", *cells]
 
@@ -135,19 +150,19 @@ def main(*factors: float, only: str = "", torch: Path | None = None) -> None:
     """Foolbox's seconds over tfadv's, with tfadv's in brackets.
 
     Args:
-        factors: Sizes as multiples of the usual one; 0 is one row. The default is 0, 1 and 10.
+        factors: Sizes as multiples of the usual one; 0 is one row. The default is 1.
         only: Time only the models whose name holds this.
         torch: A Python that has PyTorch and torchattacks, to time them too.
     """
-    headings = ["", "rows", "first call", "first, equal work", "same answer", "equal work"]
-    headings += ["engine's overhead", "success: ours, theirs"] + ["torchattacks"] * bool(torch)
+    headings = ["", "rows", "first call", "same answer", "equal work", "engine's overhead"]
+    headings += ["success: ours, theirs"] + ["torchattacks"] * bool(torch)
     print(tfadv.reporting.markdown(headings, []))
-    for name in filter(lambda name: only in name, KINDS):
-        chosen = fresh(settings, name)
-        for factor in factors or (0, 1, 10):
-            print(f"| {' | '.join(compare(name, factor, chosen, torch))} |", flush=True)
-        own, *theirs = (fresh(one_step, name, *chosen[:2], k) for k in ("tfadv", "traced", "eager"))
-        print(f"| {name}, FGSM | usual | {min(theirs) / own:.1f}x ({own:.2f}) |", flush=True)
+    chosen = {name: fresh(settings, name) for name in KINDS if only in name}
+    for name, factor in itertools.product(chosen, factors or [1]):
+        print(f"| {' | '.join(compare(name, factor, chosen[name], torch))} |", flush=True)
+    print(f"\n{tfadv.reporting.markdown(['whole process', 'PGD-20', 'FGSM'], [])}")
+    for name in chosen:
+        print(f"| {' | '.join(whole_processes(name, chosen[name]))} |", flush=True)
 
 
 if __name__ == "__main__":
