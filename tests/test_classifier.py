@@ -51,6 +51,26 @@ def test_a_head_that_cannot_be_cut_gives_log_probabilities_and_flags_saturated_r
     assert result.success.any() and np.all(result.success | result.masked)
 
 
+def test_a_probability_that_rounds_to_just_under_1_is_saturated_too():
+    def rounded_down(x):
+        return tf.nn.softmax(TWIN(x)) * (1 - 2.0**-24 + 1e-9 * tf.sin(x[:, :1, 0]))
+
+    with pytest.warns(UserWarning, match="Gradients are masked"):
+        result = tfadv.run(rounded_down, X, attack="bim", threat=THREAT)
+    assert np.all(result.success | result.masked)
+
+
+def test_one_step_takes_the_tuned_copy_only_where_that_repays(monkeypatch):
+    model = Classifier(TWIN)
+    traced = prepare(model, X).model
+    short = tfadv.run(model, X, attack="fgsm", threat=THREAT)
+    assert traced._cached_copy.cache_info().currsize == 0
+    monkeypatch.setattr(traced.batch_sizes, "weight_count", 2**36 // len(X) + 1)
+    long = tfadv.run(model, X, attack="fgsm", threat=THREAT)
+    assert traced._cached_copy.cache_info().currsize == 1
+    np.testing.assert_array_equal(short.adversarial, long.adversarial)
+
+
 def test_a_sigmoid_gives_zero_and_its_logit():
     twin = sequential(*body(1))
     for model in (twin, sequential(twin, layers.Activation("sigmoid"))):

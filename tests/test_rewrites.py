@@ -129,6 +129,18 @@ def test_the_radio_cnn_is_left_with_three_operations_a_block():
     assert operations == ["input", *["conv", "pool", "Relu"] * 7, *["dense", "Selu"] * 2, "dense"]
 
 
+@pytest.mark.usefixtures("graph_mode")
+def test_a_loop_has_no_proof_and_a_keras_2_one_is_rewritten_too():
+    import tf_keras
+
+    old = tf_keras.layers
+    stack = old.Conv1D(4, 3, input_shape=(6, 2)), old.LSTM(3), old.Dense(3)
+    model, x = tfadv.Classifier(tf_keras.Sequential(stack)), rows(8, (6, 2))
+    assert rewritten(model, x).tuned(8).rewritten
+    with pytest.warns(UserWarning, match="no bounds for its loop"):
+        assert not tfadv.certify(model, x, threat=tfadv.Threat("linf", 10)).proved.any()
+
+
 def test_a_custom_gradient_is_kept():
     @tf.custom_gradient
     def rounded(x):

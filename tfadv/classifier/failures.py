@@ -21,4 +21,9 @@ def failures_of_the_model() -> Iterator[None]:
                 f"The model looks its input up, as an Embedding does, and has no entry "
                 f"{lookup[1]}. Token ids need --bounds 0 {int(lookup[2]) - 1}."
             ) from error
+        if "only supports NHWC" in error.message:
+            raise InputError(
+                "On this CPU, TensorFlow runs channels_first layers only with oneDNN. Set "
+                "TF_ENABLE_ONEDNN_OPTS=1 before it is imported."
+            ) from error
         raise

@@ -26,6 +26,8 @@ from tfadv.utils.arrays import Features
 from tfadv.utils.hardware import full_precision, on_gpu
 
 _TINY = 1e-37  # Just above the smallest normal float32.
+# A softmax may round to just under 1. Its gradient is then noise, which would pass for a real one.
+_SATURATED = 1 - 2.0**-22
 _BFLOAT16_NOISE = 2e-2
 # What can make scores sum to 1, or hides its own operations.
 _NORMALISING = {"Softmax", "Sigmoid", "Tanh", "Exp", "RealDiv", "DivNoNan", *CALLS, *LOOPS}
@@ -115,9 +117,10 @@ class TracedModel:
         """True logits of the untouched model, inside a traced function."""
         scores = (self._before_head or self.forward)(x)
         z = tf.cast(tf.reshape(scores, [-1, self.width]), tf.float32)
-        if self._probabilities:
-            rest = tf.math.log(tf.maximum(1 - z, _TINY)) if self._has_threshold else 0.0
-            z = tf.math.log(tf.maximum(z, _TINY)) - rest
+        if self._probabilities and self._has_threshold:
+            z = tf.math.log(tf.maximum(z, _TINY)) - tf.math.log(tf.maximum(1 - z, _TINY))
+        elif self._probabilities:
+            z = tf.math.log(tf.clip_by_value(z, _TINY, _SATURATED))
         if self.width > 1:
             return z - self._threshold_logit if self.multi_label else z
         return tf.pad(z - self._threshold_logit, [[0, 0], [1, 0]])
