@@ -196,6 +196,19 @@ def test_a_row_whose_allowed_cell_breaks_a_rule_is_untested():
     assert run["attacks"][0]["status"]["untested"] == 20 and not run["gate"]["passed"]
 
 
+@pytest.mark.parametrize("allow", [None, ["a"]], ids=["number", "category"])
+def test_a_row_that_a_broken_rule_holds_in_part_is_untested(allow):
+    """Only `a` matters, and `c` stays free. In the first row, a rule freezes `a`."""
+    a = tfadv.data.Column("a", ("0", "1", "2") if allow else None)
+    columns = a, tfadv.data.Column("b"), tfadv.data.Column("c")
+    x = np.float64([[2, 1.5, 0], [2, 5, 0]])
+    data = tfadv.data.Dataset(x=x, y=np.ones(2, int), columns=columns)
+    rules = Rules(relations=["a <= b"], allow=allow)
+    options = {"eps": 1, "scale": 1, "rules": rules, "weak_features": False}
+    run = tfadv.evaluate(lambda x: (x[:, :1] - 1.75) * [0.0, 1.0], data, **options)
+    assert run.verdicts[0].status.tolist() == ["untested", "broken"]
+
+
 def test_a_forest_of_numbered_categories_gives_brute_force():
     table = (
         flows()

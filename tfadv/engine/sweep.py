@@ -32,7 +32,8 @@ def at_budgets(runner: Runner, shard: Shard, method: Method) -> Iterator[Result]
     if (book := shard.threat.book) is None:
         return results
     mask = np.not_equal(True if shard.threat.mask is None else shard.threat.mask, 0)
-    is_held = book.holds_back(np.asarray(shard.x, float), mask & problem.encoding.movable(shard.x))
+    movable = mask & problem.encoding.movable(shard.x)
+    is_held = book.holds_back(np.asarray(shard.x, float), movable, problem.is_chosen)
     return (_untested(result, is_held & ~result.success) for result in results)
 
 

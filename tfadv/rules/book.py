@@ -114,12 +114,18 @@ class Rulebook:
         low = xp.where(self.rising & (rows > self.low), rows, self.low)
         return movable, low, xp.where(self.falling & (rows < self.high), rows, self.high)
 
-    def holds_back(self, rows: Floats, movable: Flags) -> Flags:
-        """The rows in which `allowed` freezes all the `movable` cells, or any allowed one."""
+    def holds_back(self, rows: Floats, movable: Flags, chosen: Flags) -> Flags:
+        """The rows that lose some of their freedom to a rule that they do not keep to.
+
+        That is any of the `movable` cells, or some categories of a `chosen` column.
+        """
         wanted = movable & ~self.frozen & ~np.isnan(self._blanked(rows))
-        held = wanted & ~self.allowed(rows)[0]
-        is_whole = self.allowance is not None or np.all(held == wanted, axis=1)
-        return np.asarray(held.any(axis=1) & is_whole)
+        is_held = np.any(wanted & ~self.allowed(rows)[0], axis=1)
+        for relation in self.relations:
+            if chosen[relation.columns].any():
+                with np.errstate(all="ignore"):
+                    is_held |= ~relation.holds(list(rows.T))
+        return np.asarray(is_held)
 
     def keeps(self, values: ArrayOrTensor, start: ArrayOrTensor) -> ArrayOrTensor:
         """Whether each changed row keeps to every rule that its `start` keeps to."""
