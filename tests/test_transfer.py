@@ -124,3 +124,28 @@ def test_the_features_are_past_an_activation_and_never_inside_a_residual_branch(
     logits, features = search.with_features(tf.constant(x), None)
     np.testing.assert_allclose(logits, expected, atol=1e-5)
     np.testing.assert_allclose(features, np.maximum(stem(x), 0), atol=1e-5)
+
+
+def test_a_targets_scale_of_pixels_and_order_of_classes_are_checked():
+    x = np.random.default_rng(0).integers(0, 256, (100, *SHAPE, 1)).astype(np.uint8)
+    y = np.int64(x.mean(axis=(1, 2, 3)) > 127.5)
+
+    def brightness(white, way=1.0, **options):
+        def model(x):
+            return (tf.reduce_mean(x, (1, 2)) / white - 0.5) * [-way, way]
+
+        return tfadv.Classifier(model, **options)
+
+    source = brightness(255)
+    crafted = tfadv.run(source, x, y, attack="fgsm", threat=tfadv.Threat("linf", 8))
+    for target, option in (
+        (brightness(1), "--input-range 0 1"),
+        (brightness(255, -1.0), "--classes 1,0"),
+    ):
+        with pytest.raises(tfadv.InputError, match=f"On transfer to .*{option}"):
+            tfadv.transfer(crafted, target)
+        for data in ((x, y), x):
+            with pytest.raises(tfadv.InputError, match=f"On transfer to .*{option}"):
+                tfadv.evaluate(source, data, eps=8, attacks="fgsm", transfer=target)
+    for target in brightness(1, input_range=(0, 1)), brightness(255, -1.0, classes=["1", "0"]):
+        assert tfadv.transfer(crafted, target).success_rate == crafted.success_rate > 0.3

@@ -1,6 +1,7 @@
 """Score examples that were crafted on one model on another."""
 
 import dataclasses
+import warnings
 
 import numpy as np
 
@@ -9,10 +10,13 @@ from tfadv.classifier.model import Labelling
 from tfadv.data.dataset import Dataset
 from tfadv.data.labels import are_numbers, positions
 from tfadv.data.loading import load
-from tfadv.engine.prepare import prepare
+from tfadv.engine.fit import check_fit, scale_doubts
+from tfadv.engine.prepare import is_settled, prepare
 from tfadv.errors import InputError
-from tfadv.result import Labels, Result, Verdicts
+from tfadv.result import Index, Labels, Result, Verdicts
 from tfadv.threat.goal import goal_for
+
+_HOW = "A target takes its options from tfadv.Classifier; give --transfer one as file.py:function."
 
 
 def transfer(result: Result, model: ModelLike, data: object = None) -> Result:
@@ -40,6 +44,8 @@ def transfer(result: Result, model: ModelLike, data: object = None) -> Result:
         columns=result.columns or named.columns,
     )
     target = TransferTarget(model, samples, multi_label=result.y.ndim > 1)
+    for doubt in target.checked_on(samples, np.arange(len(samples))):
+        warnings.warn(doubt, stacklevel=2)
     return judged(result, target.predict(result.original), target.predict(result.adversarial))
 
 
@@ -95,6 +101,35 @@ class TransferTarget:
                 f"{self.name} has {target.class_count} classes, which are not the source's; give "
                 "both models their class names."
             )
+
+    def checked_on(self, data: Dataset, index: Index) -> list[str]:
+        """Refuse a target that another scale of pixels or order of classes fits far better.
+
+        Returns the doubts that are left about the scale.
+        """
+        classifier = self.problem.classifier
+        y = data.y
+        if y is not None and y.ndim == 1:
+            own = np.full(max(y.max(), self.numbers.max()) + 1, -1)
+            own[self.numbers] = np.arange(len(self.numbers))
+            y = own[y]
+            index = index[y[index] >= 0]
+        if not len(index):
+            return []
+        classes = classifier.classes or data.classes
+        labelled = dataclasses.replace(
+            data, y=y, classes=classes, pixel_range=self.problem.data.pixel_range
+        )
+        problem = dataclasses.replace(self.problem, data=labelled, index=index)
+
+        def about_the_target(message: object) -> str:
+            return f"On transfer to {self.name}: {message} {_HOW}"
+
+        try:
+            check_fit(problem, by_name=is_settled(data, classifier))
+        except InputError as error:
+            raise InputError(about_the_target(error)) from None
+        return list(map(about_the_target, scale_doubts(problem)))
 
     def predict(self, x: np.ndarray) -> Labels:
         model = self.problem.model

@@ -137,7 +137,7 @@ def prepare(
     if attacks_now:
         check_surrogate(problem)
         limits.check_changeable(complete, data, index, encoding, chosen.levels[-1])
-        check_fit(problem, by_name=_is_settled(given, classifier))
+        check_fit(problem, by_name=is_settled(given, classifier))
         problem = dataclasses.replace(problem, warnings=(*problem.warnings, *scale_doubts(problem)))
     return problem if benign is None else _evading(problem, benign)
 
@@ -176,7 +176,7 @@ def _check_budgets(
         check_budget(float(np.max(level) * scale), threat.norm, span, grey_levels=in_steps)
 
 
-def _is_settled(given: Dataset, classifier: Classifier) -> bool:
+def is_settled(given: Dataset, classifier: Classifier) -> bool:
     """Whether the model's names leave no doubt about the order of the classes."""
     names = classifier.classes
     return names is not None and bool(given.classes or are_positions(names))

@@ -28,13 +28,14 @@ from tfadv.evaluation.spreads import read_scale
 from tfadv.evaluation.threshold import with_threshold
 from tfadv.evaluation.usual_values import UsualValues
 from tfadv.evaluation.worker import Worker
-from tfadv.result import Flags
+from tfadv.result import Flags, Index
 from tfadv.rules import Rules
 from tfadv.storage.schema import Norm
 from tfadv.threat.threat import Threat, read_budget
 
 # SSIM and the receiver cost more than the attack, so they use only some frames.
 _MEASURED_FRAMES = 128
+_LABELLED_BY_THE_SOURCE = 128
 
 
 def set_up(
@@ -84,13 +85,14 @@ def set_up(
         for attack in attacks
     ]
     count = problem.model.class_count - problem.model.is_open_ended
+    judges = tuple(
+        TransferTarget(other, problem.data, count, problem.model.multi_label) for other in targets
+    )
     worker = Worker(
         runner=runner,
         attacks=tuple(fitted),
-        targets=tuple(
-            TransferTarget(other, problem.data, count, problem.model.multi_label)
-            for other in targets
-        ),
+        targets=judges,
+        doubts=tuple(_checked(judges, runner, selection.index)),
         measured=select(problem.data, problem.index, limit=_MEASURED_FRAMES, seed=options.seed),
         band=band,
         distortions=distortions,
@@ -129,6 +131,16 @@ def problem_for(
     if options.eps:
         _check_against_the_data(problem)
     return problem
+
+
+def _checked(targets: Sequence[TransferTarget], runner: Runner, index: Index) -> list[str]:
+    """The doubts about the targets. With no labels, the source's own classes stand in."""
+    data = runner.problem.data
+    if targets and data.y is None:
+        data = data.take(select(data, index, limit=_LABELLED_BY_THE_SOURCE, seed=runner.seed))
+        data = dataclasses.replace(data, y=runner.predict(data.x[:]))
+        index = np.arange(len(data))
+    return [doubt for target in targets for doubt in target.checked_on(data, index)]
 
 
 def _rules(options: Options) -> Rules | None:

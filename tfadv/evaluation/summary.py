@@ -124,7 +124,7 @@ def summarise(
         "band": worker.band,
         "distortions": worker.distortions.summary(shared, clean),
         "notes": list(dict.fromkeys(notes)),
-        "warnings": [*problem.warnings, *_warnings(problem, verdicts)],
+        "warnings": [*problem.warnings, *worker.doubts, *_warnings(problem, verdicts)],
         "fallbacks": np.unique(shared["fallbacks"]),
         "device": ", ".join(np.unique(shared["device"])),
         "model": {"source": problem.classifier.source, "sha256": problem.model.fingerprint()},

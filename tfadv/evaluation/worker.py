@@ -29,6 +29,7 @@ class Worker:
         runner: Runs them on the source model.
         attacks: Each is tried at every budget.
         targets: The models that examples transfer to.
+        doubts: Why the figures for those may mislead.
         measured: The numbers of the radio frames whose examples are measured.
         band: For radio, the threat's band or else the signal's.
         distortions: What is tried on images beside the attacks.
@@ -39,6 +40,7 @@ class Worker:
     runner: Runner
     attacks: tuple[Method, ...]
     targets: tuple[TransferTarget, ...]
+    doubts: tuple[str, ...]
     measured: Index
     band: radio.Band | None
     distortions: Distortions
