@@ -78,3 +78,14 @@ def test_g3_a_table_in_which_nothing_may_change():
     ]:
         with pytest.raises(InputError, match=f"may change.*{cause}"):
             gate(data, 0.9, model, **options)
+
+
+def test_too_few_samples_cannot_show_that_a_baseline_holds(tmp_path, blank_figures):
+    options = {"eps": 0.3, "only": "DoS"}
+    wrong = Classifier(lambda x: -x, classes=MODEL.classes)
+    for limit, model, passed in ((2, wrong, False), (17, MODEL, False), (18, MODEL, True)):
+        old = tmp_path / str(limit)
+        tfadv.evaluate(MODEL, (X, Y), limit=limit, out=old, **options)
+        new = tfadv.evaluate(model, (X, Y), limit=limit, baseline=old, **options)
+        assert new["gate"]["passed"] == passed
+        assert ("FAILED: too few samples to tell" in words.gate(new.results)) != passed

@@ -10,6 +10,7 @@ from tfadv import metrics
 from tfadv.attacks import Auto, Method
 from tfadv.evaluation.baseline import Baseline
 from tfadv.evaluation.samples import Selection
+from tfadv.reporting.differences import has_fallen, may_hide_a_fall
 from tfadv.result import Verdicts, mean
 from tfadv.storage.schema import Gate
 
@@ -46,7 +47,7 @@ def outcome(
     has_enough = metrics.effective_count(len(auto), auto.weight) >= needed
     is_met = accuracy >= (least or 0) and certified >= (least_certified or 0)
     against = baseline.difference(robust * ~auto.masked, auto.weight) if baseline else None
-    is_met &= against is None or against["interval"][1] >= 0
+    is_met &= against is None or not (has_fallen(against) or may_hide_a_fall(against))
     return {
         "min_robust_accuracy": least,
         "robust_accuracy": accuracy,

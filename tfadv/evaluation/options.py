@@ -82,7 +82,7 @@ class Options:
             budget and real labels, and always runs auto.
         min_certified_accuracy: The same for the fraction that is proved. It implies --prove 60.
         baseline: Exit with 3 if the robust accuracy is significantly below that of this earlier
-            run, which must have the same threat and samples.
+            run, or may be over 10 points below. That run must have the same threat and samples.
         prove: Also report the certified accuracy, for a network of any size. Spends up to this many
             seconds on the samples that neither the attacks nor the linear bounds settle.
         seed: Fixes the choice of samples and the attacks' random draws.

@@ -12,6 +12,8 @@ from tfadv.result import Verdicts
 from tfadv.storage.schema import Difference, Json, Run, Scores
 from tfadv.utils.arrays import Floats
 
+LARGEST_FALL = 0.1  # A gate's samples must rule out a greater fall from its baseline.
+
 # The settings that make up a threat, with a name for each.
 _THREAT = {
     "goal": "the goal",
@@ -83,6 +85,14 @@ def unpaired(before: Scores, after: Scores) -> Difference:
     (a_low, a_high), (b_low, b_high) = (s["robust_accuracy_interval"] for s in (before, after))
     ends = b - a - math.hypot(b - b_low, a_high - a), b - a + math.hypot(b_high - b, a - a_low)
     return _difference(a, b, ends, is_paired=False)
+
+
+def has_fallen(difference: Difference) -> bool:
+    return difference["interval"][1] < 0
+
+
+def may_hide_a_fall(difference: Difference) -> bool:
+    return difference["interval"][0] < -LARGEST_FALL
 
 
 def _difference(

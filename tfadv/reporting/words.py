@@ -1,6 +1,7 @@
 """A run in sentences, which the terminal, the page and a notebook all show."""
 
 from tfadv.data.labels import distinct
+from tfadv.reporting.differences import LARGEST_FALL, has_fallen, may_hide_a_fall
 from tfadv.reporting.tables import share
 from tfadv.result import UNITS
 from tfadv.storage.schema import Difference, Entry, Json, Run, Scores
@@ -207,7 +208,7 @@ def gate(run: Run) -> str:
     missed = said("is below", [each for each in levels if each[1] < each[2]])
     met = said("meets", levels)
     if against := outcome.get("baseline"):
-        fell = against["interval"][1] < 0
+        fell = has_fallen(against)
         how = "fell from" if fell else "is not significantly below"
         (missed if fell else met).append(
             f"robust {measure(run)} {how} the baseline's {_percent(against['before'])} "
@@ -221,6 +222,12 @@ def gate(run: Run) -> str:
     if needed := outcome.get("samples_needed"):
         highest = _percent(max(least for *_, least in levels))
         return f"FAILED: too few samples to tell; showing {highest} takes at least {needed:,}."
+    if against and may_hide_a_fall(against):
+        return (
+            f"FAILED: too few samples to tell; robust {measure(run)} may be more than "
+            f"{100 * LARGEST_FALL:g} points below the baseline's {_percent(against['before'])} "
+            f"({points(against)}).{end}"
+        )
     if run["warnings"]:
         return f"FAILED: {' and '.join(met)}, but the warnings show that it may mislead."
     return f"PASSED: {' and '.join(met)}.{end}"
