@@ -1,6 +1,7 @@
 """`tfadv harden`, and budgets in dB for training and export."""
 
 import dataclasses
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -13,6 +14,7 @@ import tfadv
 from tfadv import Classifier, InputError, Threat
 from tfadv.data import Column, Dataset
 from tfadv.engine.function import prepare_for_any_samples
+from tfadv.hardening import model_file
 from tfadv.hardening.options import TrainingOptions
 from tfadv.hardening.plan import Plan
 from tfadv.hardening.rows import held_out
@@ -272,3 +274,15 @@ def test_a_transfer_target_is_not_scored_on_its_training_samples(tmp_path, blank
     tfadv.models.save(model, tmp_path / "target.keras", split=split)
     run = tfadv.evaluate(model, data, attacks="noise", eps=0.1, transfer=tmp_path / "target.keras")
     assert run["rows"] == 10
+
+
+def test_a_file_that_needs_preprocessing_is_refused_without_it():
+    data = frail_table(20)
+    model = frail_model()
+    original = Classifier(model, preprocess=lambda x: x - 0.5)
+    model_file.save(original, Path("hard.keras"))
+    for bare in ("hard.keras", [model, "hard.keras"]):
+        with pytest.raises(InputError, match=r"hard\.keras was trained with.* --preprocess"):
+            tfadv.evaluate(bare, data, eps=0.1)
+    again = Classifier(Classifier("hard.keras"), preprocess=original.preprocess)
+    np.testing.assert_array_equal(again.predict(data), original.predict(data))

@@ -98,6 +98,7 @@ class Classifier:
     source: str | None = None
     preprocess: Function | Transformer | None = None
     inner_preprocess: tuple[Function | Transformer, ...] = ()  # What runs after that.
+    needs_preprocess: bool = False  # Its file says that it was trained behind one.
     is_imagenet: bool = False
     multi_label: bool | None = None
     gradient: Gradient | None = None
@@ -216,6 +217,7 @@ class Classifier:
         self, source: object, *, image_size: tuple[int, int] | None = None, **options: Any
     ) -> Dataset:
         """`tfadv.data.load`, in the sizes that the model takes, and with its columns if need be."""
+        self._check_preprocess()
         shape = self.input_shape
         frame = max((size for size in shape or () if size and size > 2), default=1024)
         if self.encoding is not None:
@@ -324,6 +326,7 @@ class Classifier:
         return self._traces[key][1]
 
     def _trace(self, encoding: Encoding, probe: Features, labelling: Labelling) -> TracedModel:
+        self._check_preprocess()
         if is_transformer(self.preprocess):
             check_transformer(
                 self.preprocess, encoding.layout(tf.constant(probe)).numpy(), encoding
@@ -353,6 +356,13 @@ class Classifier:
                 f"The model has {model.class_count} classes, but {len(self.classes)} are named."
             )
         return model
+
+    def _check_preprocess(self) -> None:
+        if self.needs_preprocess and not self._preprocessing:
+            raise InputError(
+                f"{self.source} was trained with preprocessing that the file does not hold; give "
+                "the same as --preprocess, or as Classifier(preprocess=)."
+            )
 
     def _preprocessed(self, x: tf.Tensor, encoding: Encoding) -> Any:
         return calling.preprocessed(self._preprocessing, self._stated_shape, x, encoding)

@@ -39,6 +39,7 @@ class Metadata:
     output: str | int | None = None
     threshold: float | None = None
     benign: int | None = None
+    needs_preprocess: bool | None = None
 
     def text(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)})

@@ -74,4 +74,6 @@ def holds_unit(classifier: Classifier) -> bool:
 
 def save(classifier: Classifier, out: Path) -> None:
     known = {field.name: getattr(classifier, field.name) for field in dataclasses.fields(Metadata)}
-    metadata.write(classifier.model, out, Metadata(**known | {"bounds": plain(classifier.bounds)}))
+    known["bounds"] = plain(classifier.bounds)
+    known["needs_preprocess"] = classifier.preprocess is not None
+    metadata.write(classifier.model, out, Metadata(**known))
