@@ -15,9 +15,10 @@ from tfadv import Classifier, InputError, Threat
 from tfadv.data import Column, Dataset
 from tfadv.engine.function import prepare_for_any_samples
 from tfadv.hardening import model_file
-from tfadv.hardening.options import TrainingOptions
+from tfadv.hardening.options import HardenOptions, TrainingOptions
 from tfadv.hardening.plan import Plan
-from tfadv.hardening.rows import held_out
+from tfadv.hardening.rows import Rows, held_out
+from tfadv.hardening.samples import about_the_test
 from tfadv.hardening.small_layers import restated
 from tfadv.hardening.trainer import Trainer
 
@@ -63,7 +64,9 @@ def test_the_command_finds_the_robust_feature_and_its_file_keeps_the_unit(comman
     code, out, err = command(*line.split(), "--clean-share", 0)
     assert code == 0 and "Before:" in out and "Step 300:" in err
     assert (tmp_path / "plain.keras").read_bytes() == original
-    assert (tmp_path / "hard-report/comparison/report.html").exists()
+    for page in ("before", "after", "comparison"):
+        text = (tmp_path / "hard-report" / page / "report.html").read_text()
+        assert text.count("does not record its training samples") == 1
     assert not list(tmp_path.glob("*checkpoint*"))
 
     hard = Classifier("hard.keras")
@@ -247,6 +250,7 @@ def test_budgets_in_decibels_are_each_frames_own_in_training_and_export():
         ("--eps 0.1 --out hard.keras --target attack", "not for harden"),
         ("--eps 0.1 --out hard.keras --attack auto", "is a suite"),
         ("--eps 0.1 --out hard.keras --test all.arff", "every sample"),
+        ("--eps 0.1 --out hard.keras --min-robust-accuracy 0.5", "other samples as --test"),
     ],
 )
 def test_bad_input_is_one_line_and_leaves_nothing(flags, message, command, tmp_path):
@@ -286,3 +290,17 @@ def test_a_file_that_needs_preprocessing_is_refused_without_it():
             tfadv.evaluate(bare, data, eps=0.1)
     again = Classifier(Classifier("hard.keras"), preprocess=original.preprocess)
     np.testing.assert_array_equal(again.predict(data), original.predict(data))
+
+
+def test_a_gate_needs_test_samples_that_the_original_never_saw():
+    data = frail_table(20)
+    original = Classifier(frail_model())
+    original.split = tfadv.models.Split.of(data, np.arange(10))
+    gated = HardenOptions(min_robust_accuracy=0.5)
+    unseen, seen = (Rows([], [], np.arange(first, 20)) for first in (10, 8))
+    assert "not trained on them" in about_the_test(original, data, unseen, gated)
+    with pytest.raises(InputError, match=r"trained on 2 of the 12.* --test"):
+        about_the_test(original, data, seen, gated)
+    original.split = None
+    other = dataclasses.replace(gated, test="other.arff")
+    assert "given as --test" in about_the_test(original, data, seen, other)

@@ -86,4 +86,4 @@ def _about_the_training(outcome: Hardening) -> Iterator[str]:
         f"{plan.steps:,} steps of {plan.batch_size} at a learning rate of {plan.learning_rate:g}."
     )
     yield f"{len(rows.validation):,} validation samples chose step {outcome.best.step:,}."
-    yield from outcome.notes
+    yield from (note for note in outcome.notes if note != outcome.after["about_samples"])

@@ -62,6 +62,7 @@ def evaluate(
     transfer: ModelLike = (),
     mask: ArrayLike | None = None,
     command: Sequence[str] | None = None,
+    about_samples: str | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
     **options: Any,
 ) -> Evaluation:
@@ -74,6 +75,7 @@ def evaluate(
         transfer: Other models to score the examples on.
         mask: True where a value may change.
         command: The command line to record, for the report.
+        about_samples: A sentence on where the samples come from, for the report's first screen.
         progress: Called with the work done and the work in all.
         options: The command's, such as `eps`, `limit` and `out`; `tfadv evaluate --help` and
             `tfadv.evaluation.options.Options` describe each. `rules` may also be `Rules`, `rows`
@@ -103,6 +105,7 @@ def evaluate(
             checkpoints.remove()
             raise
         run["command"] = plain(command)
+        run["about_samples"] = about_samples
         _add_findings(run, worker, selection, chosen)
         if chosen.has_gate:
             run["gate"] = gate.outcome(

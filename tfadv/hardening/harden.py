@@ -8,7 +8,6 @@ from typing import Any
 
 from tfadv.classifier.classifier import Classifier, ModelLike, as_classifier
 from tfadv.classifier.split import Split
-from tfadv.data import Dataset
 from tfadv.engine.problem import Problem
 from tfadv.engine.runner import check_seed
 from tfadv.errors import InputError
@@ -24,7 +23,7 @@ from tfadv.hardening.loop import best_of, train
 from tfadv.hardening.options import HardenOptions
 from tfadv.hardening.plan import Plan
 from tfadv.hardening.rows import Rows
-from tfadv.hardening.samples import for_the_report, for_the_threshold, seen_by, shared_out
+from tfadv.hardening.samples import about_the_test, for_the_report, for_the_threshold, shared_out
 from tfadv.reporting.report import report
 from tfadv.storage.folder import read_results
 
@@ -89,6 +88,7 @@ def harden(
     destination = Destination.of(chosen, original)
     with destination.held():
         selection, rows = shared_out(data, original, chosen)
+        about_samples = about_the_test(original, selection.data, rows, chosen)
         problem = _problem(model_file.copied(original), selection, rows, chosen)
         plan = Plan.of(chosen, problem, chosen.false_positive_rate)
         checkpoint = Checkpoint(destination.model, problem, rows, plan, chosen.overwrite)
@@ -119,12 +119,19 @@ def harden(
                 )
                 own = dataclasses.replace(own, prove=own.seconds_to_prove, **levels)
             shown = functools.partial(progress, f"Attacking, {name}")
-            return evaluate(classifier, test, command=command, progress=shown, **vars(own))
+            return evaluate(
+                classifier,
+                test,
+                command=command,
+                about_samples=about_samples,
+                progress=shown,
+                **vars(own),
+            )
 
         runs = judged(before, "before"), judged(after, "after")
         page = report(*destination.runs, out=destination.comparison, overwrite=True)
         checkpoint.remove()
-    notes = _notes(original, after, test, reporting)
+    notes = [about_samples, *_notes(after, reporting)]
     return Hardening(after, *runs, page, rows, plan, rounds, notes)
 
 
@@ -141,20 +148,8 @@ def _problem(
     return problem
 
 
-def _notes(
-    original: Classifier, hardened: Classifier, test: Dataset, options: Options
-) -> list[str]:
+def _notes(hardened: Classifier, options: Options) -> list[str]:
     notes = []
-    if original.split is None:
-        notes.append(
-            "The original does not record its training samples. If the held-out ones were among "
-            "them, both models' figures are too high; give other samples as --test."
-        )
-    elif count := len(seen_by(original, test, options.rows)):
-        notes.append(
-            f"The original was trained on {count:,} of the held-out samples, so both models' "
-            "figures may be too high; give other samples as --test."
-        )
     if hardened.threshold is not None:
         notes.append(
             f"The new threshold is {hardened.threshold:.6g}. tfadv reads it from the file; apply "

@@ -50,6 +50,25 @@ def for_the_report(
     return selection.data, options
 
 
+def about_the_test(original: Classifier, data: Dataset, rows: Rows, chosen: HardenOptions) -> str:
+    """Which samples the report is on. A gate needs some that the original was not trained on."""
+    if chosen.test is not None:
+        return "The samples are from the data that was given as --test."
+    source = "The samples were held out from the data that the new model was trained on."
+    if original.split is None:
+        doubt = "The original does not record its training samples, so these may be among them"
+    elif count := len(seen_by(original, data, rows.test)):
+        doubt = f"The original was trained on {count:,} of the {len(rows.test):,} held out"
+    else:
+        return f"{source} The original was not trained on them either."
+    if chosen.has_gate:
+        raise InputError(
+            f"A gate needs samples that neither model was trained on, and cannot use held-out "
+            f"ones. {doubt}; give other samples as --test."
+        )
+    return f"{source} {doubt}. Both models' figures may be too high; give other samples as --test."
+
+
 def for_the_threshold(selection: Selection, rows: Rows) -> Selection:
     """The validation samples alone."""
     data = dataclasses.replace(

@@ -34,6 +34,7 @@ def page(stored: dict[Path, Json], out: Path) -> Page:
     else:
         lead = f"The {len(runs)} runs share no budget, so their figures do not compare."
         said = [_said(name, run, None) for name, run in runs.items()]
+    said += dict.fromkeys(text for run in runs.values() for text in words.about_samples(run))
     return Page(
         " and ".join(runs),
         lead,

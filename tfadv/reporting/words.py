@@ -102,6 +102,7 @@ def certainty(run: Run) -> list[str]:
     ]
     if (certified := scores.get("certified_accuracy")) is not None:
         said.append(f"{share(certified)} are proved to withstand any attack within the threat.")
+    said += about_samples(run)
     said += false_alarms(run)
     if impossible := max(e.get("impossible") or 0 for e in _entries_at(run, scores["eps"])):
         said.append(
@@ -109,6 +110,10 @@ def certainty(run: Run) -> list[str]:
             "where the data has none. They may be impossible; see `tfadv rules`."
         )
     return said
+
+
+def about_samples(run: Run) -> list[str]:
+    return [text] if (text := run.get("about_samples")) else []
 
 
 def false_alarms(run: Run) -> list[str]:

@@ -183,6 +183,7 @@ class Run(TypedDict):
 
     format: int
     rows: int
+    about_samples: NotRequired[str | None]
     labelled: bool
     kind: NotRequired[Kind]
     clean_accuracy: float
