@@ -150,6 +150,16 @@ def test_a_linear_models_universal_perturbation_is_its_weights(norm, pca):
     np.testing.assert_allclose(delta, -0.5 * best, atol=0.01)
 
 
+def test_a_universal_perturbation_is_fitted_to_many_classes_with_small_margins():
+    rng = np.random.default_rng(0)
+    weights = np.float32(rng.normal(0, 0.01, (8, 24)))
+    x = np.float32(rng.normal(size=(32, 8)))
+    model = tfadv.Classifier(lambda x: x @ weights)
+    threat = tfadv.Threat("linf", 0.3)
+    delta = tfadv.fit_universal(model, x, threat=threat, steps=8)
+    assert np.mean(model.predict(x + delta) != model.predict(x)) > 0.3
+
+
 def test_a_universal_perturbation_has_its_power_and_layout():
     x = np.ones((8, LENGTH), np.complex64) * np.arange(1, 9, dtype=np.float32)[:, None]
     delta = tfadv.fit_universal(in_phase, x, psr=-10, channel=Channel(delay=9), steps=60)

@@ -15,8 +15,10 @@ from tfadv.storage.schema import Norm
 class Universal(Method):
     """One perturbation for all samples (Moosavi-Dezfooli et al. 2017), or a patch (Brown et al.).
 
-    It climbs `mean sigmoid(log-odds(x + delta))` over batches of other samples than it is scored
-    on. `tfadv.evaluate` sets those aside and fits it; `tfadv.run` scores one from `fit_universal`.
+    It climbs `mean sigmoid(log-odds(z / min(T, 1)) / max(T, 1))`, where z are the logits of
+    `x + delta`, and T is a quarter of the clean samples' median margin. The batches are of other
+    samples than it is scored on. `tfadv.evaluate` sets those aside and fits it; `tfadv.run` scores
+    one from `fit_universal`.
 
     Args:
         perturbation: From `fit_universal`. It is scaled to each sample's budget.

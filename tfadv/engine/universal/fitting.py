@@ -151,8 +151,14 @@ class _Samples:
             else:
                 features = repeated(features, self.draws)
             label = repeated(batch.label, self.draws)
-            loss = problem.goal.loss(self.search.logits(features), label) / self.temperature
-            objective = loss if output == "own" else tf.sigmoid(loss)
+            logits = self.search.logits(features)
+            if output == "own":
+                objective = problem.goal.loss(logits, label)
+            else:
+                # The log-odds may pass the margin by the log of the number of classes. A small
+                # temperature must not magnify that, or the sigmoid saturates.
+                loss = problem.goal.loss(logits / min(self.temperature, 1), label)
+                objective = tf.sigmoid(loss / max(self.temperature, 1))
         if output == "success":
             return tf.where(tf.math.is_nan(objective), 0.0, objective)
         gradient = usable(gradients(tape, objective, delta), delta, region)
