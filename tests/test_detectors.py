@@ -333,6 +333,14 @@ def test_a_draft_finds_the_rules_that_made_the_table(command, in_a_folder):
     assert not rules.over(list(table)).book.breaches(table.to_numpy(float))
 
 
+def test_a_draft_leaves_an_order_that_sizes_explain_as_a_comment():
+    rng = np.random.default_rng(0)
+    is_open = rng.random(500) < 0.5
+    table = pd.DataFrame({"logins": rng.integers(1, 4, 500), "bytes": rng.integers(50, 999, 500)})
+    text = Rules.draft(tfadv.data.load(table.mul(is_open, axis=0)))
+    assert "relations = []" in text and '#     "logins <= bytes",' in text
+
+
 @pytest.mark.parametrize(
     ("name", "file", "least"),
     [("nsl-kdd", "KDDTest+.arff", 38), ("cicflowmeter", "iscx-tor-10s.csv", 23)],

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfadv.data.dataset import Dataset
 from tfadv.errors import InputError
@@ -31,6 +32,7 @@ def draft(data: Dataset) -> str:
     is_integer = is_plain & np.all(np.isnan(x) | (x == np.rint(x)), axis=0)
     varies = is_plain & (np.fmax.reduce(x) > np.fmin.reduce(x))
     related = np.flatnonzero(varies & np.array(["`" not in name for name in names], bool))
+    relations, doubtful = _relations([names[i] for i in related], x[:, related])
     lines = [
         f"# Drafted from {len(x):,} rows. Each rule holds on all of them, but may do so by chance.",
         "# Delete any that an attacker could break: a wrong rule makes a model look too robust.",
@@ -40,9 +42,10 @@ def draft(data: Dataset) -> str:
         *["absent = -1"] * has_absent,
         _array("integer", [_text(names[i]) for i in np.flatnonzero(is_integer & varies)]),
         _array("one_hot", [f"[{', '.join(_text(names[i]) for i in group)}]" for group in groups]),
-        _array(
-            "relations", list(map(_text, _relations([names[i] for i in related], x[:, related])))
-        ),
+        _array("relations", list(map(_text, relations))),
+        *["# These hold too, but the columns' sizes explain that. Move any real one up."]
+        * bool(doubtful),
+        *(f"#     {_text(relation)}," for relation in doubtful),
         "",
         "[ranges]",
         *(_range(names[i], x[:, i], is_integer[i]) for i in np.flatnonzero(is_plain)),
@@ -91,7 +94,8 @@ def _one_hot_groups(names: Sequence[str], x: Floats) -> Iterator[list[int]]:
         left = [i for i in left[1:] if i not in group]
 
 
-def _relations(names: Sequence[str], x: Floats) -> list[str]:
+def _relations(names: Sequence[str], x: Floats) -> tuple[list[str], list[str]]:
+    """Those that the rows give good evidence for, and those that chance explains."""
     some = x[np.random.default_rng(0).permutation(len(x))[:_ROWS]]
     quoted = [name if name.isidentifier() else f"`{name}`" for name in names]
     sums = dict(_sums(x, some))
@@ -101,10 +105,31 @@ def _relations(names: Sequence[str], x: Floats) -> list[str]:
         if len(parts) == 1:  # A copy has the orders of its original.
             below[total] = below[:, total] = False
     below &= ~below.T
-    is_implied = below.astype(int) @ below > 0
-    for total, parts in sums.items():
-        is_implied[parts, total] = True
-    return found + [f"{quoted[i]} <= {quoted[j]}" for i, j in np.argwhere(below & ~is_implied)]
+    is_close = np.zeros_like(below)
+    for i, j in np.argwhere(below):
+        is_close[i, j] = _overlap(some[:, i], some[:, j])
+
+    def said(orders: Flags, given: Flags) -> list[str]:
+        is_implied = given.astype(int) @ given > 0
+        for total, parts in sums.items():
+            is_implied[parts, total] = True
+        return [f"{quoted[i]} <= {quoted[j]}" for i, j in np.argwhere(orders & ~is_implied)]
+
+    return found + said(is_close, is_close), said(below & ~is_close, below)
+
+
+def _overlap(small: Floats, large: Floats) -> bool:
+    """Whether pairing other rows would often break the order, where `small` is above its least.
+
+    If not, the order says only that the two are in use together, and differ in size.
+    """
+    in_use = small > np.fmin.reduce(small)
+    by_chance = np.sum(small[in_use] > np.roll(large[in_use], 1))
+    return bool(_is_often(by_chance, int(in_use.sum())))
+
+
+def _is_often(count: ArrayLike, total: int) -> Flags:
+    return np.greater_equal(count, max(_EVIDENCE, _AT_A_LIMIT * total))
 
 
 def _orders(x: Floats, some: Floats) -> Flags:
@@ -114,7 +139,7 @@ def _orders(x: Floats, some: Floats) -> Flags:
     for i in range(x.shape[1]):
         by_chance = np.sum(some[:, [i]] > others, axis=0)
         is_likely = ~np.any(some[:, [i]] > some, axis=0)
-        is_likely &= by_chance >= max(_EVIDENCE, _AT_A_LIMIT * len(some))
+        is_likely &= _is_often(by_chance, len(some))
         for j in np.flatnonzero(is_likely):
             below[i, j] = not np.any(x[:, i] > x[:, j])
     return below
