@@ -100,3 +100,13 @@ def test_p5_names_in_any_script_stay_text(tmp_path):
             axes.set_yticks([0, 1], ["正常", "攻撃"])
             axes.set_title("信号")
     assert "攻撃" in (tmp_path / "names.svg").read_text(encoding="utf-8")
+
+
+def test_the_verdict_and_the_threat_name_the_columns_that_have_no_room():
+    table = pd.DataFrame({"a": GAPS, "still": 0.0, "shut": 0.0, "label": 0})
+    options = {"eps": 0.1, "attacks": "noise", "freeze": "shut"}
+    model = tfadv.Classifier(lambda x: x[:, :2])
+    verdict, threat, *_ = repr(tfadv.evaluate(model, table, **options)).splitlines()
+    assert "with still held fixed" in verdict
+    assert "no attack or proof covers a change in them (see --scale): still." in threat
+    assert "held fixed" not in repr(tfadv.evaluate(model, table, scale=1, **options))

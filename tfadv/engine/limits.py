@@ -85,6 +85,15 @@ def changeable(threat: Threat, data: Dataset, encoding: Encoding) -> Flags:
     return free & ~threat.book.frozen if threat.book else free
 
 
+def without_room(threat: Threat, data: Dataset, encoding: Encoding) -> list[str]:
+    """The columns that stay as they are only because the budget's unit is 0 in them."""
+    if data.columns is None or threat.scale is None:
+        return []
+    could = changeable(dataclasses.replace(threat, scale=None), data, encoding)
+    is_fixed = could & ~changeable(threat, data, encoding)
+    return [data.columns[i].name for i in np.flatnonzero(is_fixed)]
+
+
 def check_changeable(
     threat: Threat, data: Dataset, index: Index, encoding: Encoding, eps: ArrayLike
 ) -> None:

@@ -14,7 +14,7 @@ from tfadv.api.transfer import judged
 from tfadv.attacks import Method
 from tfadv.data.labels import distinct
 from tfadv.engine import allowed
-from tfadv.engine.limits import changeable
+from tfadv.engine.limits import changeable, without_room
 from tfadv.engine.prepare import benign_class
 from tfadv.engine.problem import Problem
 from tfadv.engine.proofs import why_no_proof
@@ -119,6 +119,7 @@ def summarise(
         ],
         "classes": problem.data.classes,
         "columns": _column_budgets(problem),
+        "fixed_columns": without_room(problem.threat, problem.data, problem.encoding),
         "spreads": _spreads(problem),
         "channel": _channel(clean),
         "band": worker.band,

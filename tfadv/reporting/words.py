@@ -89,6 +89,8 @@ def verdict(run: Run, scores: Scores | None = None) -> str:
     if run["settings"]["target"] is not None:
         text += f", aimed at {class_name(run, run['settings']['target'])}"
     text += ", through a channel" * bool(run.get("channel"))
+    if fixed := run.get("fixed_columns"):
+        text += f", with {_few(fixed, 3)} held fixed"
     return text + ("; this may mislead, so read the warnings." if run["warnings"] else ".")
 
 
@@ -150,6 +152,11 @@ def attacker(run: Run, eps: float) -> list[str]:
         said.append(f"From a column's median, that is {examples}.")
     if frozen := settings.get("freeze"):
         said.append(f"These columns stay as they are: {_few(frozen)}.")
+    if fixed := run.get("fixed_columns"):
+        said.append(
+            "These columns have a spread of 0, so they are held fixed, and no attack or proof "
+            f"covers a change in them (see --scale): {', '.join(fixed)}."
+        )
     if (bounds := settings.get("bounds")) and all(isinstance(end, int | float) for end in bounds):
         said.append(f"Values stay from {bounds[0]:g} to {bounds[1]:g}.")
     if rules := settings.get("rules"):

@@ -194,6 +194,7 @@ class Run(TypedDict):
     worst_case: list[Scores]
     classes: list[str] | None
     columns: list[ColumnBudget] | None
+    fixed_columns: NotRequired[list[str]]
     spreads: NotRequired[dict[str, float] | None]
     channel: NotRequired[Draws | None]
     band: NotRequired[list[float] | None]
