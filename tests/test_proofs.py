@@ -15,6 +15,8 @@ from keras import layers, ops
 import tfadv
 from tfadv import Auto, Classifier, InputError, Threat
 from tfadv.data import Column, Dataset
+from tfadv.engine.prepare import prepare
+from tfadv.engine.proofs import why_no_proof
 from tfadv.graph import tuning
 from tfadv.proof.activations import SMOOTH
 from tfadv.proof.crown import Bounds
@@ -251,3 +253,9 @@ def test_raw_scores_that_sum_to_1_by_chance_are_still_logits():
     np.testing.assert_allclose(Classifier(model).logits(x), x)
     result = tfadv.certify(model, x, threat=Threat("linf", 0.05), seconds=1)
     assert result.status.tolist() == ["proved", "broken"]
+
+
+def test_a_tiny_convolution_is_not_called_too_large():
+    model = sequential(layers.Conv1D(1, 3), layers.Flatten(), layers.Dense(2), shape=(4, 1))
+    problem = prepare(model, rows(2, (4, 1)), Threat("linf", 0.1))
+    assert "it has convolutions" in why_no_proof(problem, Auto())

@@ -71,7 +71,9 @@ def provable(problem: Problem, at_any_size: bool) -> Provable | str:
     if model.is_random:
         return "it is random"
     sizes = model.batch_sizes
-    if not at_any_size and (sizes.products or sizes.weight_count > _SMALL or sizes.widest > 2**12):
+    if not at_any_size and sizes.products:
+        return "it has convolutions, for which bounds are tried only with --prove"
+    if not at_any_size and (sizes.weight_count > _SMALL or sizes.widest > 2**12):
         return "it is too large for bounds to save time; see --prove"
     with _BUILDING:
         if model not in _KNOWN:
