@@ -125,3 +125,36 @@ def test_every_sort_of_attack_trains_against_the_present_weights(name):
     y, loss = predict(model, x), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     trainer.compile(keras.optimizers.SGD(0.0), loss)
     assert trainer.fit(x, y, verbose=0).history["loss"][0] > float(loss(y, model(x))) + 0.01
+
+
+@pytest.mark.parametrize(
+    ("shape", "status"),
+    [
+        (lambda x: x - 3 * tf.nn.relu(x - 0.4), "survived"),
+        (lambda x: -x + tf.sin(2 * np.pi * x), "untested"),
+        (lambda x: 2 * tf.stop_gradient(-x) + x, "untested"),
+    ],
+    ids=["corner", "ripple", "reversed"],
+)
+def test_a_corner_before_the_next_integer_is_no_masking(shape, status, graph_mode):
+    """The gradient at 0 points up, and every integer above 0 scores lower."""
+    rules = tfadv.Rules(relations=["a <= b"], integer=["a"], allow=["a=+50"])
+    columns = tfadv.data.Column("a"), tfadv.data.Column("b")
+    data = tfadv.data.Dataset(x=np.float64([[0, 99]]), y=np.zeros(1, int), columns=columns)
+    options = {
+        "attacks": tfadv.Auto(steps=20, queries=20, proofs=False),
+        "rules": rules,
+        "weak_features": False,
+    }
+    run = tfadv.evaluate(lambda x: (shape(x[:, :1]) - 5) * [0.0, 1.0], data, **options)
+    assert run.verdicts[0].status.tolist() == [status]
+
+
+def test_a_ripple_as_long_as_a_small_step_is_no_corner(graph_mode):
+    def model(x):
+        return (x + 0.001 * tf.sin(2000 * x)) @ WEIGHTS
+
+    auto = tfadv.Auto(steps=20, queries=20, proofs=False)
+    with pytest.warns(UserWarning, match="do not predict"):
+        result = tfadv.run(model, X, attack=auto, threat=Threat("linf", 0.2))
+    assert np.mean(result.signs[result.robust] & tfadv.result.Sign.MISLEADING != 0) > 0.8

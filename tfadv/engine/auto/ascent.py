@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tfadv.attacks import Auto
 from tfadv.attacks.base import State, Task
 from tfadv.attacks.climb import ANY_RIVAL
-from tfadv.engine.auto.probes import Probes, probe
+from tfadv.engine.auto.probes import Probes, only_bends, probe
 from tfadv.engine.auto.trials import Ends, ModelAt, Trials, best_of_each, chosen
 from tfadv.result import Flags, Index, Sign
 from tfadv.utils.arrays import Floats
@@ -32,6 +32,7 @@ class Ascent:
     Attributes:
         best: The perturbation of the highest margin so far.
         signs: Why the gradient is not to be trusted.
+        bends: Whether the gradient is true, yet promised far more than the searches gained.
         closeness: That of the highest margin.
         gained: Whether any margin rose by more than the search's noise.
         within_reach: False where the model's behaviour shows the boundary to be far away.
@@ -48,6 +49,7 @@ class Ascent:
         self.name = name
         self.best = np.zeros_like(trials.region.origin[index])
         self.signs = np.zeros(len(index), np.uint8)
+        self.bends = np.zeros(len(index), bool)
         self.closeness = np.zeros(len(index))
         self.gained = np.ones(len(index), bool)
         self.within_reach = np.ones(len(index), bool)
@@ -87,7 +89,13 @@ class Ascent:
         signs[~first.zero_gradient[left]] &= ~np.uint8(Sign.ZERO_GRADIENT)
         if self.trials.shard.threat.norm != "l0":  # No gradient holds over a value's whole range.
             is_off = probes.overpromised(_gains(margins, probes).max(axis=1))
-            signs |= is_off * np.uint8(Sign.MISLEADING)
+            if (doubted := is_off & (signs == 0) & self.unbroken[left]).any():
+                some = left[doubted]
+                aim = probes.aim[doubted]
+                self.bends[some] = only_bends(
+                    self.trials, self.model_at, self.index[some], self.budget[some], 0 * aim, aim
+                )
+            signs |= (is_off & ~self.bends[left]) * np.uint8(Sign.MISLEADING)
         self.signs[left] |= signs
         self.closeness[left] = _closeness(margins, probes).max(axis=1)
         self.gained[left] = _gains(margins, probes).max(axis=1) > probes.noise + 1e-29

@@ -41,7 +41,7 @@ class Suite:
             ascent.signs[:] = Sign.ZERO_GRADIENT
         self.result.signs[index] |= np.where(ascent.unbroken, ascent.signs, 0)
 
-        suspect = ascent.unbroken & (ascent.signs != 0)
+        suspect = ascent.unbroken & ((ascent.signs != 0) | ascent.bends)
         if suspect.any() and self.model.smoothed(self.trials.batch_size):
             suspect[suspect] = self._with_smoothed_gradients(ascent, suspect, thorough)
         suspect &= ascent.unbroken & ascent.within_reach
@@ -96,7 +96,7 @@ class Suite:
         """Search anew for some samples, in place of what they have had."""
         new = self._ascent(model_at, ascent.index[which], ascent.budget[which], ascent.name)
         new.run(thorough=thorough, small_steps=small_steps)
-        for name in ("best", "signs", "closeness", "within_reach"):
+        for name in ("best", "signs", "bends", "closeness", "within_reach"):
             getattr(ascent, name)[which] = getattr(new, name)
 
     def _check_unbounded(self, ascent: Ascent) -> None:
@@ -138,7 +138,8 @@ class Suite:
         budget = ascent.budget
         before = ascent.unbroken
         rose = self.free.from_scratch(index[suspect], budget[suspect])
-        self.result.masked[index[suspect]] = ~(rose & self.free.covers_every_value)
+        is_sound = (rose & self.free.covers_every_value) | (ascent.signs[suspect] == 0)
+        self.result.masked[index[suspect]] = ~is_sound
         jumps = (ascent.signs & _JUMPS != 0) & ascent.within_reach
         jumps |= self.free.has_allowance  # A wide amount may span several peaks.
         self.free.wander(index[jumps], budget[jumps], ascent.best[jumps])
