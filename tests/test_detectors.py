@@ -209,6 +209,14 @@ def test_a_row_that_a_broken_rule_holds_in_part_is_untested(allow):
     assert run.verdicts[0].status.tolist() == ["untested", "broken"]
 
 
+def test_an_absent_cell_leaves_the_rest_of_a_rule_that_holds_free():
+    table = pd.DataFrame({"mean": [0.0, 0.0, 1.0], "most": -1.0, "duration": [2.0, 5.0, 5.0]})
+    rules = Rules(relations=["0 <= mean <= most <= duration"], absent=-1)
+    options = {"eps": 1, "scale": 1, "rules": rules}
+    run = tfadv.evaluate(lambda x: (x[:, 2:] - 1.75) * [0.0, 1.0], table.assign(label=1), **options)
+    assert run.verdicts[0].status.tolist() == ["broken", "proved", "untested"]
+
+
 def test_a_forest_of_numbered_categories_gives_brute_force():
     table = (
         flows()

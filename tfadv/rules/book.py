@@ -102,12 +102,14 @@ class Rulebook:
     def allowed(self, rows: ArrayOrTensor) -> tuple[ArrayOrTensor, ArrayOrTensor, ArrayOrTensor]:
         """Which cells may change, and the lowest and highest value of each.
 
-        Where a row does not keep to a rule to begin with, that rule's cells stay as they are.
+        Where a row does not keep to a rule to begin with, that rule's cells stay as they are. An
+        absent cell's marker counts as its value there, so `-1 <= duration` freezes nothing.
         """
-        rows = self._blanked(rows)
+        given = rows
+        rows = self._blanked(given)
         xp = module_of(rows)
         free = [~xp.isnan(rows[:, i]) & ~self.frozen[i] for i in range(len(self.names))]
-        for _, columns, holds in self.checks(rows):
+        for _, columns, holds in self.checks(given):
             for i in columns:
                 free[i] = free[i] & holds
         movable = xp.stack(free, axis=1)
@@ -117,15 +119,20 @@ class Rulebook:
     def holds_back(self, rows: Floats, movable: Flags, chosen: Flags) -> Flags:
         """The rows that lose some of their freedom to a rule that they do not keep to.
 
-        That is any of the `movable` cells, or some categories of a `chosen` column.
+        That is any of the `movable` cells, or some categories of a `chosen` column. A 0 beside an
+        absent cell, as the mean of no values is beside their maximum, had no freedom to lose.
         """
         wanted = movable & ~self.frozen & ~np.isnan(self._blanked(rows))
-        is_held = np.any(wanted & ~self.allowed(rows)[0], axis=1)
+        is_held = np.zeros(len(rows), bool)
+        for _, columns, holds in self.checks(rows):
+            cells = rows[:, columns]
+            is_filler = (cells == 0) & np.any(cells == self.absent, axis=1, keepdims=True)
+            is_held |= ~holds & np.any(wanted[:, columns] & ~is_filler, axis=1)
         for relation in self.relations:
             if chosen[relation.columns].any():
                 with np.errstate(all="ignore"):
                     is_held |= ~relation.holds(list(rows.T))
-        return np.asarray(is_held)
+        return is_held
 
     def keeps(self, values: ArrayOrTensor, start: ArrayOrTensor) -> ArrayOrTensor:
         """Whether each changed row keeps to every rule that its `start` keeps to."""
