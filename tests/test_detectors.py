@@ -196,6 +196,27 @@ def test_a_row_whose_allowed_cell_breaks_a_rule_is_untested():
     assert run["attacks"][0]["status"]["untested"] == 20 and not run["gate"]["passed"]
 
 
+@pytest.mark.parametrize("allow", [None, ["a"]], ids=["number", "category"])
+def test_a_row_that_a_broken_rule_holds_in_part_is_untested(allow):
+    """Only `a` matters, and `c` stays free. In the first row, a rule freezes `a`."""
+    a = tfadv.data.Column("a", ("0", "1", "2") if allow else None)
+    columns = a, tfadv.data.Column("b"), tfadv.data.Column("c")
+    x = np.float64([[2, 1.5, 0], [2, 5, 0]])
+    data = tfadv.data.Dataset(x=x, y=np.ones(2, int), columns=columns)
+    rules = Rules(relations=["a <= b"], allow=allow)
+    options = {"eps": 1, "scale": 1, "rules": rules, "weak_features": False}
+    run = tfadv.evaluate(lambda x: (x[:, :1] - 1.75) * [0.0, 1.0], data, **options)
+    assert run.verdicts[0].status.tolist() == ["untested", "broken"]
+
+
+def test_an_absent_cell_leaves_the_rest_of_a_rule_that_holds_free():
+    table = pd.DataFrame({"mean": [0.0, 0.0, 1.0], "most": -1.0, "duration": [2.0, 5.0, 5.0]})
+    rules = Rules(relations=["0 <= mean <= most <= duration"], absent=-1)
+    options = {"eps": 1, "scale": 1, "rules": rules}
+    run = tfadv.evaluate(lambda x: (x[:, 2:] - 1.75) * [0.0, 1.0], table.assign(label=1), **options)
+    assert run.verdicts[0].status.tolist() == ["broken", "proved", "untested"]
+
+
 def test_a_forest_of_numbered_categories_gives_brute_force():
     table = (
         flows()
@@ -318,6 +339,14 @@ def test_a_draft_finds_the_rules_that_made_the_table(command, in_a_folder):
     limits = [rules.ranges[name] for name in ("sent", "share", "ttl", "z")]
     assert limits == [[0, np.inf], [0, 1], [0, 255], [-np.inf, np.inf]]
     assert not rules.over(list(table)).book.breaches(table.to_numpy(float))
+
+
+def test_a_draft_leaves_an_order_that_sizes_explain_as_a_comment():
+    rng = np.random.default_rng(0)
+    is_open = rng.random(500) < 0.5
+    table = pd.DataFrame({"logins": rng.integers(1, 4, 500), "bytes": rng.integers(50, 999, 500)})
+    text = Rules.draft(tfadv.data.load(table.mul(is_open, axis=0)))
+    assert "relations = []" in text and '#     "logins <= bytes",' in text
 
 
 @pytest.mark.parametrize(

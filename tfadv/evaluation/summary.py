@@ -14,7 +14,7 @@ from tfadv.api.transfer import judged
 from tfadv.attacks import Method
 from tfadv.data.labels import distinct
 from tfadv.engine import allowed
-from tfadv.engine.limits import changeable
+from tfadv.engine.limits import changeable, without_room
 from tfadv.engine.prepare import benign_class
 from tfadv.engine.problem import Problem
 from tfadv.engine.proofs import why_no_proof
@@ -119,12 +119,13 @@ def summarise(
         ],
         "classes": problem.data.classes,
         "columns": _column_budgets(problem),
+        "fixed_columns": without_room(problem.threat, problem.data, problem.encoding),
         "spreads": _spreads(problem),
         "channel": _channel(clean),
         "band": worker.band,
         "distortions": worker.distortions.summary(shared, clean),
         "notes": list(dict.fromkeys(notes)),
-        "warnings": [*problem.warnings, *_warnings(problem, verdicts)],
+        "warnings": [*problem.warnings, *worker.doubts, *_warnings(problem, verdicts)],
         "fallbacks": np.unique(shared["fallbacks"]),
         "device": ", ".join(np.unique(shared["device"])),
         "model": {"source": problem.classifier.source, "sha256": problem.model.fingerprint()},

@@ -1,6 +1,7 @@
 """A run in sentences, which the terminal, the page and a notebook all show."""
 
 from tfadv.data.labels import distinct
+from tfadv.reporting.differences import LARGEST_FALL, has_fallen, may_hide_a_fall
 from tfadv.reporting.tables import share
 from tfadv.result import UNITS
 from tfadv.storage.schema import Difference, Entry, Json, Run, Scores
@@ -88,6 +89,8 @@ def verdict(run: Run, scores: Scores | None = None) -> str:
     if run["settings"]["target"] is not None:
         text += f", aimed at {class_name(run, run['settings']['target'])}"
     text += ", through a channel" * bool(run.get("channel"))
+    if fixed := run.get("fixed_columns"):
+        text += f", with {_few(fixed, 3)} held fixed"
     return text + ("; this may mislead, so read the warnings." if run["warnings"] else ".")
 
 
@@ -101,6 +104,7 @@ def certainty(run: Run) -> list[str]:
     ]
     if (certified := scores.get("certified_accuracy")) is not None:
         said.append(f"{share(certified)} are proved to withstand any attack within the threat.")
+    said += about_samples(run)
     said += false_alarms(run)
     if impossible := max(e.get("impossible") or 0 for e in _entries_at(run, scores["eps"])):
         said.append(
@@ -108,6 +112,10 @@ def certainty(run: Run) -> list[str]:
             "where the data has none. They may be impossible; see `tfadv rules`."
         )
     return said
+
+
+def about_samples(run: Run) -> list[str]:
+    return [text] if (text := run.get("about_samples")) else []
 
 
 def false_alarms(run: Run) -> list[str]:
@@ -144,6 +152,11 @@ def attacker(run: Run, eps: float) -> list[str]:
         said.append(f"From a column's median, that is {examples}.")
     if frozen := settings.get("freeze"):
         said.append(f"These columns stay as they are: {_few(frozen)}.")
+    if fixed := run.get("fixed_columns"):
+        said.append(
+            "These columns have a spread of 0, so they are held fixed, and no attack or proof "
+            f"covers a change in them (see --scale): {', '.join(fixed)}."
+        )
     if (bounds := settings.get("bounds")) and all(isinstance(end, int | float) for end in bounds):
         said.append(f"Values stay from {bounds[0]:g} to {bounds[1]:g}.")
     if rules := settings.get("rules"):
@@ -207,7 +220,7 @@ def gate(run: Run) -> str:
     missed = said("is below", [each for each in levels if each[1] < each[2]])
     met = said("meets", levels)
     if against := outcome.get("baseline"):
-        fell = against["interval"][1] < 0
+        fell = has_fallen(against)
         how = "fell from" if fell else "is not significantly below"
         (missed if fell else met).append(
             f"robust {measure(run)} {how} the baseline's {_percent(against['before'])} "
@@ -221,6 +234,12 @@ def gate(run: Run) -> str:
     if needed := outcome.get("samples_needed"):
         highest = _percent(max(least for *_, least in levels))
         return f"FAILED: too few samples to tell; showing {highest} takes at least {needed:,}."
+    if against and may_hide_a_fall(against):
+        return (
+            f"FAILED: too few samples to tell; robust {measure(run)} may be more than "
+            f"{100 * LARGEST_FALL:g} points below the baseline's {_percent(against['before'])} "
+            f"({points(against)}).{end}"
+        )
     if run["warnings"]:
         return f"FAILED: {' and '.join(met)}, but the warnings show that it may mislead."
     return f"PASSED: {' and '.join(met)}.{end}"

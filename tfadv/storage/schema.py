@@ -183,6 +183,7 @@ class Run(TypedDict):
 
     format: int
     rows: int
+    about_samples: NotRequired[str | None]
     labelled: bool
     kind: NotRequired[Kind]
     clean_accuracy: float
@@ -193,6 +194,7 @@ class Run(TypedDict):
     worst_case: list[Scores]
     classes: list[str] | None
     columns: list[ColumnBudget] | None
+    fixed_columns: NotRequired[list[str]]
     spreads: NotRequired[dict[str, float] | None]
     channel: NotRequired[Draws | None]
     band: NotRequired[list[float] | None]
