@@ -25,7 +25,8 @@ def with_foolbox(attack: str, eps: float, batch_size: int, traced: bool) -> floa
     model = keras.saving.load_model("job.keras")
     model.layers[-1].activation = keras.activations.linear
     peer = foolbox.TensorFlowModel(tf.function(model) if traced else model, (-100, 100))
-    method = foolbox.attacks.FGSM() if attack == "fgsm" else foolbox.attacks.LinfPGD(0.25, steps=20)
+    pgd = foolbox.attacks.LinfPGD(rel_stepsize=0.25, steps=20)
+    method = foolbox.attacks.FGSM() if attack == "fgsm" else pgd
     cuts = range(batch_size, len(data["y"]), batch_size)
     batches = zip(np.split(data["x"], cuts), np.split(data["y"], cuts), strict=True)
     fooled = [method(peer, tf.constant(x), tf.constant(y), epsilons=eps)[2] for x, y in batches]

@@ -34,7 +34,8 @@ def read_labels(
         names = names or tuple(found.tolist())
         return positions(found.tolist(), names, source)[codes], names
     if y.ndim == 2 and y.dtype.kind in "fiub":
-        if y.min(initial=0) < 0 or not np.allclose(y.sum(axis=1), 1, atol=1e-3):
+        weights = y.astype(np.float32, copy=False)
+        if weights.min(initial=0) < 0 or not np.allclose(weights.sum(axis=1), 1, atol=1e-3):
             if np.isin(y, (0, 1)).all():
                 return y.astype(np.int64), names
             raise InputError(

@@ -119,7 +119,7 @@ def check_changeable(
     sizes = [abs(encoding.scale(values + step) - encoding.scale(values)) for step in (-1, 1)]
     scale = np.broadcast_to(1.0 if threat.scale is None else threat.scale, free.shape)
     least = np.min(np.minimum(*sizes)[:, free] / scale[free])
-    if np.max(eps) < least * (1 - _ROUNDING):
+    if np.asarray(eps).max() < least * (1 - _ROUNDING):
         raise InputError(
             f"No cell of {data.source} may change: its free columns hold integers, and a step of 1 "
             f"needs a budget of at least {least:.3g}."

@@ -171,7 +171,9 @@ def _check_budgets(
     scale = 1.0
     if unit != "pixel":
         span = threat.bounds and float(np.max(np.subtract(*threat.bounds[::-1], dtype=float)))
-        scale = 1.0 if threat.scale is None or threat.norm == "l0" else np.max(threat.scale)
+        scale = (
+            1.0 if threat.scale is None or threat.norm == "l0" else np.asarray(threat.scale).max()
+        )
     for level in budgets.levels:
         check_budget(float(np.max(level) * scale), threat.norm, span, grey_levels=in_steps)
 

@@ -10,7 +10,7 @@ from tfadv import metrics
 from tfadv.attacks import Auto, Method
 from tfadv.evaluation.baseline import Baseline
 from tfadv.evaluation.samples import Selection
-from tfadv.reporting.differences import has_fallen, may_hide_a_fall
+from tfadv.reporting.differences import has_fallen, may_hide_a_fall, shares
 from tfadv.result import Verdicts, mean
 from tfadv.storage.schema import Gate
 
@@ -40,13 +40,14 @@ def outcome(
 ) -> Gate:
     """`verdicts` has those of each attack at the one budget."""
     auto = next(v for attack, v in zip(attacks, verdicts, strict=True) if _is_full_auto(attack))
-    robust = np.min([result.robust_share for result in verdicts], axis=0)
-    accuracy = mean(robust * ~auto.masked, auto.weight) * selection.kept_share
+    robust = shares(verdicts)
+    shown = robust * ~auto.masked
+    accuracy = mean(shown, auto.weight) * selection.kept_share
     certified = mean(robust * auto.proved, auto.weight) * selection.kept_share
     needed = metrics.samples_to_show(min(max(least or 0, least_certified or 0), _HIGHEST_SHOWN))
     has_enough = metrics.effective_count(len(auto), auto.weight) >= needed
     is_met = accuracy >= (least or 0) and certified >= (least_certified or 0)
-    against = baseline.difference(robust * ~auto.masked, auto.weight) if baseline else None
+    against = baseline.difference(shown, auto.weight) if baseline else None
     is_met &= against is None or not (has_fallen(against) or may_hide_a_fall(against))
     return {
         "min_robust_accuracy": least,

@@ -106,10 +106,8 @@ class Relaxation:
     def whole(self, count: int) -> Cases:
         """A case for each of so many rows, which takes nothing for granted."""
         sides = (self.lowest >= 0).astype(np.int8) - (self.highest <= 0) * (self.lowest < 0)
-        slopes = (self.highest > -self.lowest).astype(float)
-        return Cases(
-            np.arange(count), *(np.tile(a, (count, 1)) for a in (sides, slopes, 0 * slopes))
-        )
+        slopes = np.tile((self.highest > -self.lowest).astype(float), (count, 1))
+        return Cases(np.arange(count), np.tile(sides, (count, 1)), slopes, np.zeros_like(slopes))
 
     def tighten(self, steps: int) -> None:
         """Narrow each later ReLU's interval, with lower lines that are fitted to it alone."""

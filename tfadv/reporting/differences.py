@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -68,9 +69,9 @@ def saved_verdicts(run: Run, folder: Path, eps: float) -> list[Verdicts] | None:
     return [_read(path, run["settings"].get("goal") == "evade") for path in paths]
 
 
-def shares(verdicts: list[Verdicts]) -> Floats:
+def shares(verdicts: Sequence[Verdicts]) -> Floats:
     """Each sample's part in the robust accuracy, when it must survive all these attacks."""
-    return np.min([each.robust_share for each in verdicts], axis=0)
+    return np.stack([each.robust_share for each in verdicts]).min(axis=0)
 
 
 def paired(before: Floats, after: Floats, weights: Floats | None) -> Difference:

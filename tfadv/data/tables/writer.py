@@ -108,7 +108,7 @@ def _spelled(field: Field, is_arff: bool) -> np.ndarray:
     mark = False
     if not (field.is_text or is_arff):
         codes = np.nan_to_num(field.cells, nan=len(text) - 1).astype(int)
-        counts = np.bincount(codes, minlength=len(text))
+        counts = np.bincount(codes, minlength=len(text)).tolist()
         mark = _would_pass_for_numbers({c: n for c, n in zip(text, counts, strict=True) if n})
     spelled = {
         c: (_quoted(c) if is_arff else _in_csv(escaped(c, mark))).encode() for c in set(text)

@@ -211,7 +211,7 @@ class Prover:
         else:
             relaxation = Relaxation.of(bounds, slopes[np.flatnonzero(is_open)].toarray())
             case.free = bounds.alive[0]
-            case.branching = Branching(relaxation, self.enough, tighten or count <= _FEW_RELUS)
+            case.branching = Branching(relaxation, self.enough, tighten or int(count) <= _FEW_RELUS)
             case.gap = case.branching.gap
             case.unsettled = None
 
