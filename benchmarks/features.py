@@ -14,7 +14,7 @@ from timing import fresh, process, scaled, timed
 import tfadv
 from tfadv.cli.running import import_tensorflow_quietly
 
-USUAL = 150
+USUAL = 100
 KINDS = ("radio", "images", "flows")
 FOREST = f"{Path(__file__).resolve()}:forest"
 

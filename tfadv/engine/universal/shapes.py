@@ -80,7 +80,8 @@ class Additive(Shared):
             change = np.stack([change.real, change.imag], axis=-1)
         scale = self._scale(shard)
         point = np.asarray(change / np.where(scale > 0, scale, np.inf), np.float32)[None]
-        return point / np.float32(max(float(self.ball.magnitude(tf.constant(point))[0]), 1e-30))
+        point /= max(float(self.ball.magnitude(tf.constant(point))[0]), 1e-30)
+        return point
 
     def _scale(self, shard: Shard) -> Floats:
         """0 for a value that no sample may change."""
