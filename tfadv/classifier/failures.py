@@ -23,7 +23,7 @@ def failures_of_the_model() -> Iterator[None]:
             ) from error
         if "only supports NHWC" in error.message:
             raise InputError(
-                "On this CPU, TensorFlow runs channels_first layers only with oneDNN. Set "
-                "TF_ENABLE_ONEDNN_OPTS=1 before it is imported."
+                "TensorFlow cannot run this model's channels_first layers on this CPU. Give it as "
+                "a Keras file, or set TF_ENABLE_ONEDNN_OPTS=1."
             ) from error
         raise

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from tfadv.classifier.files.operations import UNSAFE
 from tfadv.errors import InputError, explained
+from tfadv.utils.hardware import runs_channels_first
 
 _OWN_CODE = (
     "For custom layers, Lambda code or a file of weights alone, build the model in a function "
@@ -43,13 +44,12 @@ def open_keras(path: Path) -> Any:
         return _with_keras_3(path, config)
     if code := next(filter(None, map(_code_in, _entries(config))), None):
         raise InputError(f"{path} holds {code}, which is not run. {_OWN_CODE}")
-    import tf_keras  # Slow to import.
-
-    with _explained(path):
-        if not h5py.is_hdf5(path):
-            return tf_keras.models.load_model(path, compile=False, safe_mode=True)
-        with h5py.File(path) as file:  # Early versions wrote HDF5 under any name.
-            return tf_keras.models.load_model(file, compile=False)
+    model = _with_keras_2(path)
+    for layer in model.submodules:
+        if getattr(layer, "data_format", None) == "channels_first" and not runs_channels_first():
+            # XLA has that layout on any CPU. Keras 3 runs its own convolutions in this way.
+            layer.call = tf.function(layer.call, jit_compile=True, autograph=False)
+    return model
 
 
 def is_keras(model: object) -> bool:
@@ -116,6 +116,16 @@ def _code_in(entry: dict[str, Any]) -> str | None:
         return f"a call of tf.{name}"
     operation = str(config.get("node_def", {}).get("op", ""))
     return f"the operation {operation}" if UNSAFE.fullmatch(operation) else None
+
+
+def _with_keras_2(path: Path) -> Any:
+    import tf_keras  # Slow to import.
+
+    with _explained(path):
+        if not h5py.is_hdf5(path):
+            return tf_keras.models.load_model(path, compile=False, safe_mode=True)
+        with h5py.File(path) as file:  # Early versions wrote HDF5 under any name.
+            return tf_keras.models.load_model(file, compile=False)
 
 
 def _with_keras_3(path: Path, config: Any) -> keras.Model:
