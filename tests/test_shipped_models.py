@@ -519,3 +519,24 @@ def test_a_pipeline_of_logarithms_with_labels_of_either_sign_and_a_twin():
     assert alone.success.any() and alone.success.tolist() == twinned.success.tolist()
     signs = tfadv.run(lambda x: np.where(x[:, 0] > 0, 1, -1), X, np.sign(X[:, 0]), **options)
     assert signs.success.tolist() == (abs(X[:, 0]) < 0.2).tolist()
+
+
+def test_keras_2s_channels_first_runs_on_any_cpu(tmp_path, monkeypatch):
+    """XLA has that layout everywhere, and so gives the expected scores."""
+    import tf_keras
+
+    old, first = tf_keras.layers, {"data_format": "channels_first"}
+    stack = [
+        old.Conv2D(4, (3, 2), activation="relu", input_shape=(3, 9, 8), **first),
+        old.MaxPooling2D((2, 1), **first),
+        old.SeparableConv2D(5, 2, bias_initializer="random_normal", **first),
+        old.AveragePooling2D((1, 2), **first),
+        old.Flatten(),
+        old.Dense(3),
+    ]
+    (model := tf_keras.Sequential(stack)).save(tmp_path / "old.keras")
+    monkeypatch.setattr("tfadv.classifier.files.channels_first.has_kernels", lambda: False)
+    x = rows(4, (3, 9, 8))
+    expected = tf.function(model, jit_compile=True, autograph=False)(x)
+    found = tfadv.Classifier(tmp_path / "old.keras").logits(x)
+    np.testing.assert_allclose(found, expected, atol=1e-5)

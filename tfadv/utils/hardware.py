@@ -40,16 +40,6 @@ def on_gpu() -> bool:
     return bool(tf.config.list_logical_devices("GPU"))
 
 
-@functools.cache
-def runs_channels_first() -> bool:
-    """Without oneDNN, which TensorFlow leaves off on a CPU with only AVX2, graph mode does not."""
-    try:
-        tf.nn.max_pool2d(tf.zeros((1, 1, 2, 2)), 2, 2, "VALID", data_format="NCHW")
-    except tf.errors.OpError:
-        return False
-    return True
-
-
 def device_name() -> str:
     """What models run on, such as "CPU (2 cores)" or "GPU (NVIDIA H100)"."""
     if not on_gpu():

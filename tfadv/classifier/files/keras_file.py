@@ -15,9 +15,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfadv.classifier.files.channels_first import transpose_where_needed
 from tfadv.classifier.files.operations import UNSAFE
 from tfadv.errors import InputError, explained
-from tfadv.utils.hardware import runs_channels_first
 
 _OWN_CODE = (
     "For custom layers, Lambda code or a file of weights alone, build the model in a function "
@@ -45,10 +45,7 @@ def open_keras(path: Path) -> Any:
     if code := next(filter(None, map(_code_in, _entries(config))), None):
         raise InputError(f"{path} holds {code}, which is not run. {_OWN_CODE}")
     model = _with_keras_2(path)
-    for layer in model.submodules:
-        if getattr(layer, "data_format", None) == "channels_first" and not runs_channels_first():
-            # XLA has that layout on any CPU. Keras 3 runs its own convolutions in this way.
-            layer.call = tf.function(layer.call, jit_compile=True, autograph=False)
+    transpose_where_needed(model)
     return model
 
 
