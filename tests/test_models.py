@@ -148,6 +148,17 @@ def test_an_lstm(case):
     model = recurrent().model
     result = case.run(recurrent(), X, predict(model, X))
     check(case, result, model, X, least=case.least / 2)
+    assert not result.fallbacks
+
+
+def test_a_model_with_a_branch_runs_untouched():
+    inner = sequential(*body())
+
+    def model(x):
+        return tf.cond(tf.reduce_max(x) > 100, lambda: -inner(x), lambda: inner(x))
+
+    result = tfadv.run(model, X, threat=tfadv.Threat("linf", 0.5))
+    np.testing.assert_array_equal(result.prediction, predict(inner, result.adversarial))
     assert "not on a faster, rewritten copy, since it has control flow" in result.fallbacks[0]
 
 

@@ -128,10 +128,10 @@ def test_integer_tables_agree_with_enumeration(with_rules):
         found = tfadv.certify(model, data, threat=Threat("linf", 2.5, scale=1, rules=rules))
     moved = x[:, None] + list(itertools.product(range(-2, 3), repeat=3))
     allowed = np.ones(moved.shape[:2], bool)
+    is_kept = (x[:, 0] + x[:, 1] <= 1) | (not with_rules)
     if rules:
-        is_kept = (x[:, 0] + x[:, 1] <= 1)[:, None]
         allowed = np.where(
-            is_kept,
+            is_kept[:, None],
             moved[..., :2].sum(2) <= 1,
             np.all(moved == x[:, None], 2, where=np.zeros(3) < [1, 1, 0]),
         )
@@ -139,7 +139,8 @@ def test_integer_tables_agree_with_enumeration(with_rules):
     truth = np.any(fooled & allowed, axis=1)
     assert 5 < truth.sum() < 35
     np.testing.assert_array_equal(found.success, truth)
-    np.testing.assert_array_equal(found.proved, ~truth)
+    np.testing.assert_array_equal(found.proved, ~truth & is_kept)
+    np.testing.assert_array_equal(found.status == "untested", ~truth & ~is_kept)
 
 
 @pytest.mark.parametrize(
