@@ -8,6 +8,7 @@ from typing import Any
 
 import tfadv
 import tfadv.cli.quiet
+from tfadv.evaluation.evaluate import Evaluation
 from tfadv.evaluation.options import Options
 from tfadv.result import Verdicts
 
@@ -35,6 +36,7 @@ def text() -> str:
         "Models, threats and results": {
             **{name: each for name, each in classes.items() if name not in attacks},
             "result.Verdicts": Verdicts,
+            "evaluation.evaluate.Evaluation": Evaluation,
             "radio.Channel": tfadv.radio.Channel,
             "images.Channel": tfadv.images.Channel,
         },
@@ -54,7 +56,9 @@ def text() -> str:
 
 
 def _described(name: str, member: Any) -> Iterator[str]:
-    if not (inspect.isclass(member) and issubclass(member, Exception | Verdicts | Options)):
+    if not (
+        inspect.isclass(member) and issubclass(member, Exception | Verdicts | Options | Evaluation)
+    ):
         yield f"`{_signature(name.rpartition('.')[2], member)}`"
     yield from map(_as_markdown, inspect.cleandoc(member.__doc__ or "").split("\n\n"))
     if methods := _METHODS.get(name):

@@ -40,7 +40,8 @@ def test_p1_a_comparison_is_at_one_budget_and_paired(command, blank_figures):
     run("other", limit=50, bounds=(0, 1))
     _, out, _ = command("report", "plain", "hard", "--out", "both")
     assert "of 0.3 in the data's units" in out and "Warning" not in out
-    assert "40.0% for plain, and 65.0% for hard (+25.0 points; 95% interval +15.9 to +33.1)" in out
+    assert "40.0% for plain, and 65.0% for hard (significantly better: +25.0 points; " in out
+    assert "95% interval +15.9 to +33.1)" in out
     assert command("report", "both")[1] == out
     _, out, _ = command("report", "plain", "other", "--out", "unlike")
     assert "differ in the bounds" in out and "different samples" in out
@@ -59,6 +60,9 @@ def test_a_baseline_fails_a_gate_only_on_a_significant_fall(blank_figures):
         "at the budget 0.2": {"eps": 0.2},
         "other samples": {"limit": 9},
         "the norm": {"norm": "l2"},
+        "the mask": {"mask": [True, False]},
+        "the budget's unit, the scale": {"scale": [1, 2]},
+        "replace its baseline": {"out": "old", "overwrite": True},
     }
     for message, options in unlike.items():
         with pytest.raises(InputError, match=message):
@@ -68,14 +72,32 @@ def test_a_baseline_fails_a_gate_only_on_a_significant_fall(blank_figures):
         run(None, eps=0.3, baseline="old")
 
 
+def test_a_baseline_is_not_beaten_by_false_alarms(blank_figures):
+    data = np.c_[np.r_[GAPS, -GAPS], np.zeros(200, np.float32)], np.repeat([0, 1], 100)
+    options = {"goal": "evade", "benign": 1, "eps": 0.1}
+    tfadv.evaluate(lambda x: x, data, out="old", **options)
+    same = tfadv.evaluate(lambda x: x, data, baseline="old", **options)
+    assert "PASSED" in repr(same) and "a false alarm on 0.0%" in repr(same).splitlines()[-1]
+    eager = tfadv.evaluate(lambda x: x + [0.3, 0.0], data, baseline="old", **options)
+    assert not eager["gate"]["passed"]
+    assert "rose from the baseline's 0.0% to 30.0%" in eager["warnings"][0]
+
+
+def test_the_first_screen_states_a_mask_a_weak_attack_and_the_clean_errors():
+    said = repr(run(None, -0.1, eps=0.1, attacks="fgsm", mask=[True, False]))
+    assert "A mask lets only 50.0% of the values change." in said
+    assert "an upper bound" in said and "Auto, which is the strongest attack, was not run" in said
+    assert "10 needed no attack" in said
+
+
 def test_p2_p3_the_first_screen_has_the_gate_the_threat_and_impossible_rows():
     table = pd.DataFrame({"count": np.arange(100) % 2, "z": GAPS - 0.5, "label": 0})
     options = {"eps": 0.4, "scale": 1, "min_robust_accuracy": 0.9, "attacks": "fgsm"}
     html = tfadv.evaluate(lambda x: x + [0.5, 0.0], table, **options)._repr_html_()
-    for text in ("FAILED", "change each value by up to 0.4", "upper bound", "No rules tie"):
+    for text in ("FAILED", "change each value by up to 0.4", "is exact", "No rules tie"):
         assert text in html
     assert "<strong>40</strong> broken" in html and "<strong>60</strong> proved" in html
-    assert "100.0% of the examples have a value below 0 or a fraction" in html
+    assert "100.0% of the examples may be impossible" in html
 
 
 def test_p5_a_page_shows_no_folder_of_the_machine(command, tmp_path, blank_figures):

@@ -137,7 +137,7 @@ def test_a_loop_has_no_proof_and_a_keras_2_one_is_rewritten_too():
     stack = old.Conv1D(4, 3, input_shape=(6, 2)), old.LSTM(3), old.Dense(3)
     model, x = tfadv.Classifier(tf_keras.Sequential(stack)), rows(8, (6, 2))
     assert rewritten(model, x).tuned(8).rewritten
-    with pytest.warns(UserWarning, match="no bounds for its loop"):
+    with pytest.warns(UserWarning, match="it has a recurrent layer"):
         assert not tfadv.certify(model, x, threat=tfadv.Threat("linf", 10)).proved.any()
 
 

@@ -53,8 +53,8 @@ class BatchSizes:
 
     def repays_tuning(self, steps: int) -> bool:
         """Whether so many steps in all take the untouched model more than a few seconds."""
-        values = steps * self.widest * (32 if self.recurrent else 1)
-        return values > 2**26 or steps * self.work > 2**36
+        most = 2**13 if self.recurrent else math.inf  # Its work grows with its unknown length.
+        return steps > min(2**26 / self.widest, 2**36 / max(self.work, 1), most)
 
     def for_trials(self, batch_size: int) -> int:
         """For many rounds of searches. Most have few samples, and a batch costs as if full."""

@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from rich import box
 from rich.console import Console
@@ -83,7 +84,10 @@ def _say(text: str, style: str = "") -> None:
 def _table(headings: Sequence[object], rows: Sequence[Sequence[object]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for i, heading in enumerate(headings):
-        table.add_column(str(heading), justify="right" if i else "left", overflow="fold")
+        cells = " ".join(str(row[i]) for row in rows if i < len(row))
+        longest = max(map(len, cells.split()), default=0) if i else None  # No number is split.
+        side: Literal["left", "right"] = "right" if i else "left"
+        table.add_column(str(heading), justify=side, overflow="fold", min_width=longest)
     for row in rows:
         table.add_row(*map(str, row))
     return table

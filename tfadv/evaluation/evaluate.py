@@ -94,7 +94,7 @@ def evaluate(
             held.enter_context(folder.claimed(chosen.out, chosen.overwrite, "run"))
             folder.check_spares(chosen.out, data if isinstance(data, list | tuple) else [data])
         worker, selection = set_up(model, data, methods, others, mask, chosen)
-        settings = summary.settings(worker, chosen)
+        settings = summary.settings(worker, chosen, mask)
         baseline = _baseline(worker, chosen, settings)
         checkpoints = shards.open_checkpoints(worker, chosen, settings | {"command": command})
         data_hash = shards.attack_all(worker, checkpoints, chosen, progress)
@@ -107,6 +107,8 @@ def evaluate(
         run["command"] = plain(command)
         run["about_samples"] = about_samples
         _add_findings(run, worker, selection, chosen)
+        if baseline is not None:
+            run["warnings"] += baseline.doubts(run)
         if chosen.has_gate:
             run["gate"] = gate.outcome(
                 chosen.min_robust_accuracy,

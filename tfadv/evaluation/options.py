@@ -193,7 +193,11 @@ class Options:
             return
         for least in filter(None, (self.min_robust_accuracy, self.min_certified_accuracy)):
             if not 0 <= least <= 1:
-                raise InputError(f"Expected a least accuracy from 0 to 1, received {least:g}.")
+                raise InputError(
+                    f"Expected a gate's accuracy as a fraction from 0 to 1, received {least:g}."
+                )
+        if self.baseline and self.out and self.baseline.resolve() == self.out.resolve():
+            raise InputError("A run that fails would replace its baseline; give another --out.")
         if self.rotation or self.shift or self.corruptions:
             raise InputError(
                 "A gate judges attacks; run --rotation, --shift and --corruptions apart."

@@ -7,6 +7,7 @@ import importlib
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import tfadv
 from tfadv import diagnosis, metrics, radio
@@ -31,13 +32,14 @@ _LIBRARIES = ("tensorflow", "keras", "numpy")
 _CURVE_POINTS = 200
 
 
-def settings(worker: Worker, options: Options) -> Json:
+def settings(worker: Worker, options: Options, mask: ArrayLike | None) -> Json:
     """What was asked for, beside the attacks and the budgets."""
     problem = worker.problem
     classifier = problem.classifier
     benign = None if options.benign is None else benign_class(problem, options.benign)
     book = problem.threat.book
     sources = [target.problem.classifier.source for target in worker.targets]
+    is_scale_unnamed = problem.budgets.unit == "given" and _spreads(problem) is None
     as_given: tuple[str, ...] = ("label", "drop", "freeze", "integer", "snr", "limit", "seed")
     as_given += ("rotation", "shift", "corruptions", "goal", "false_positive_rate")
     return {
@@ -53,11 +55,20 @@ def settings(worker: Worker, options: Options) -> Json:
         "surrogate": classifier.surrogate and (classifier.surrogate.source or "a model"),
         "multi_label": problem.model.multi_label,
         "threshold": classifier.threshold,
+        "mask": None if mask is None else _described(np.not_equal(mask, 0)),
+        "scale": _described(problem.threat.scale) if is_scale_unnamed else None,
         "allow": allowed.in_words(problem.threat, problem.choices),
         "channel": problem.threat.channel and vars(problem.threat.channel),
         "rules": problem.threat.rules and problem.threat.rules.source,
         "rules_sha256": book and hashlib.sha256(book.key.encode()).hexdigest(),
     }
+
+
+def _described(given: ArrayLike | None) -> Json:
+    """Enough of a threat's array to tell it from another."""
+    array = np.asarray(given, float)
+    digest = hashlib.sha256(f"{array.shape}".encode() + array.tobytes())
+    return {"mean": array.mean(), "sha256": digest.hexdigest()}
 
 
 def planned(worker: Worker, settings: Json, data_hash: str) -> Run:
@@ -154,6 +165,7 @@ def _scores(problem: Problem, attack: str, eps: float, result: Verdicts) -> Json
     data = problem.data
     names = distinct(data.classes or ())
     by_class = metrics.by_label(result)
+    status = result.status
     scores = {
         "attack": attack,
         "eps": eps,
@@ -161,7 +173,8 @@ def _scores(problem: Problem, attack: str, eps: float, result: Verdicts) -> Json
         "robust_accuracy": result.robust_accuracy,
         "robust_accuracy_interval": metrics.interval(result.robust_share, result.weight),
         "certified_accuracy": result.certified_accuracy,
-        "status": {name: np.sum(result.status == name) for name in words.STATUSES},
+        "status": {name: np.sum(status == name) for name in words.STATUSES},
+        "wrong_when_clean": np.sum((status == "broken") & ~result.correct),
         "by_class": {names[int(k)] if names else k: v for k, v in by_class.items()},
     }
     if data.snr is not None:

@@ -16,6 +16,8 @@ from tfadv.proof.affine import Affine
 from tfadv.proof.operations import OPERATIONS
 from tfadv.utils.arrays import Floats
 
+RECURRENT = "it has a recurrent layer"
+
 _ROUNDING = 2.0**-24
 _FLUSHED = 1e-30  # Far more than a CPU loses by taking the tiniest numbers for zero.
 _DENSE_FROM = 0.05
@@ -82,7 +84,7 @@ class Network:
 
         order = nodes(rewrites.rewrite(root, _channels_last))
         if any(node.op == "loop" for node in order):
-            raise Unsupported("there are no bounds for its loop (as in a recurrent layer)")
+            raise Unsupported(RECURRENT)
         if unknown := sorted({node.op for node in order} - {"input", *OPERATIONS}):
             named = (f"{op} (as in {_LAYERS[op]})" if op in _LAYERS else op for op in unknown)
             raise Unsupported(f"there are no bounds for its {', '.join(named)}")

@@ -84,7 +84,7 @@ def _differences(
 def _lead(runs: dict[str, Run], eps: float, found: dict[str, Difference]) -> str:
     name, first = next(iter(runs.items()))
     parts = [
-        f"{share(each['after'])} for {other} ({words.points(each)})"
+        f"{share(each['after'])} for {other} ({words.significance(each)}: {words.points(each)})"
         for other, each in found.items()
     ]
     return (

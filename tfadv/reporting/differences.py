@@ -23,6 +23,8 @@ _THREAT = {
     "allow": "the allowed columns",
     "freeze": "the frozen columns",
     "integer": "the integer columns",
+    "mask": "the mask",
+    "scale": "the scale",
     "channel": "the channel",
     "false_positive_rate": "the false-positive rate",
 }

@@ -14,6 +14,8 @@ from tfadv.reporting.tables import Table, write_tables
 
 Block = Table | Path | str
 
+_NOTEBOOK = '<div class="tfadv" style="overflow: auto">{}</div>'
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Summary:
@@ -42,7 +44,7 @@ class Summary:
 
     def html(self, lead: str, title: str, table: Table) -> str:
         top = _template("summary.html").render(lead=lead, title=title, summary=self)
-        return top + _template("table.html").render(block=table)
+        return top + _NOTEBOOK.format(_template("table.html").render(block=table))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,17 +1,17 @@
 """A run in sentences, which the terminal, the page and a notebook all show."""
 
 from tfadv.data.labels import distinct
-from tfadv.reporting.differences import LARGEST_FALL, has_fallen, may_hide_a_fall
+from tfadv.reporting.differences import LARGEST_FALL, attack_names, has_fallen, may_hide_a_fall
 from tfadv.reporting.tables import share
 from tfadv.result import UNITS
 from tfadv.storage.schema import Difference, Entry, Json, Run, Scores
 
 NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 STATUSES = {
-    "broken": "The model is wrong on an example, or on the sample itself.",
-    "proved": "No example exists within the threat.",
-    "survived": "A sound search found no example. That is evidence, and no proof.",
-    "untested": "The search was not sound, so nothing is known.",
+    "broken": "The model gives a wrong answer, with or without an attack.",
+    "proved": "No allowed change can fool the model on these.",
+    "survived": "The attacks that ran did not fool it. That is evidence, not proof.",
+    "untested": "The attacks could not be trusted here, so nothing is known.",
 }
 _REACH = {
     "linf": "change each value by up to {}",
@@ -98,18 +98,28 @@ def certainty(run: Run) -> list[str]:
     """How far the verdict can be trusted."""
     scores = headline(run)
     low, high = (f"{100 * end:.1f}" for end in scores["robust_accuracy_interval"])
+    certified = scores.get("certified_accuracy")
+    is_exact = certified == scores["robust_accuracy"]
+    kind = "exact" if is_exact else "an upper bound, since a stronger attack may find more"
     said = [
-        f"The {measure(run)} under attack is an upper bound, since a stronger attack may find "
-        f"more. Its 95% interval on these samples is {low}% to {high}%."
+        f"On these samples, the {measure(run)} under attack is {kind}. Its 95% interval is "
+        f"{low}% to {high}%."
     ]
-    if (certified := scores.get("certified_accuracy")) is not None:
+    if not (is_exact or "auto" in attack_names(run)):
+        said.append("Auto, which is the strongest attack, was not run.")
+    if " + " in scores["attack"]:
+        said.append("A sample must withstand every attack, so this is below each one's own figure.")
+    if wrong := scores.get("wrong_when_clean"):
+        said.append(f"Of the broken samples, {wrong:,} needed no attack.")
+    if certified is not None:
         said.append(f"{share(certified)} are proved to withstand any attack within the threat.")
     said += about_samples(run)
-    said += false_alarms(run)
+    if not ("gate" in run and run["gate"]["passed"]):  # A pass is stated with them.
+        said += false_alarms(run)
     if impossible := max(e.get("impossible") or 0 for e in _entries_at(run, scores["eps"])):
         said.append(
-            f"{share(impossible)} of the examples have a value below 0 or a fraction, in a column "
-            "where the data has none. They may be impossible; see `tfadv rules`."
+            f"{share(impossible)} of the examples may be impossible: they make a column negative "
+            "or fractional that never is in the data. To rule that out, give --rules or --integer."
         )
     return said
 
@@ -150,6 +160,8 @@ def attacker(run: Run, eps: float) -> list[str]:
         )
     elif examples := _in_own_units(run, eps):
         said.append(f"From a column's median, that is {examples}.")
+    if mask := settings.get("mask"):
+        said.append(f"A mask lets only {share(mask['mean'])} of the values change.")
     if frozen := settings.get("freeze"):
         said.append(f"These columns stay as they are: {_few(frozen)}.")
     if fixed := run.get("fixed_columns"):
@@ -242,7 +254,7 @@ def gate(run: Run) -> str:
         )
     if run["warnings"]:
         return f"FAILED: {' and '.join(met)}, but the warnings show that it may mislead."
-    return f"PASSED: {' and '.join(met)}.{end}"
+    return " ".join([f"PASSED: {' and '.join(met)}.{end}", *false_alarms(run)])
 
 
 def points(difference: Difference) -> str:
@@ -250,6 +262,12 @@ def points(difference: Difference) -> str:
     low, high = (f"{100 * end:+.1f}" for end in difference["interval"])
     change = 100 * (difference["after"] - difference["before"])
     return f"{change:+.1f} points; 95% interval {low} to {high}"
+
+
+def significance(difference: Difference) -> str:
+    if has_fallen(difference):
+        return "significantly worse"
+    return "significantly better" if difference["interval"][0] > 0 else "no clear change"
 
 
 def _reach(run: Run, eps: float) -> str:

@@ -62,6 +62,7 @@ class Scores(TypedDict):
     robust_accuracy_interval: Interval
     certified_accuracy: NotRequired[Rate]
     status: NotRequired[dict[str, int]]
+    wrong_when_clean: NotRequired[int]
     by_class: dict[str, Group]
     by_snr: NotRequired[dict[str, Group]]
     curve: NotRequired[Curve | None]

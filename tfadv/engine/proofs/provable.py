@@ -12,7 +12,7 @@ from tfadv.encoding import TableEncoding
 from tfadv.engine.problem import Problem
 from tfadv.graph import tuning
 from tfadv.graph.program import Unsupported
-from tfadv.proof.network import Network
+from tfadv.proof.network import RECURRENT, Network
 from tfadv.threat.choices import MOST_COMBINATIONS, combination_count
 
 _SMALL = 2**17  # Weights. For a larger network, bounds cost more than the attacks that they save.
@@ -71,6 +71,8 @@ def provable(problem: Problem, at_any_size: bool) -> Provable | str:
     if model.is_random:
         return "it is random"
     sizes = model.batch_sizes
+    if sizes.recurrent:
+        return RECURRENT
     if not at_any_size and sizes.products:
         return "it has convolutions, for which bounds are tried only with --prove"
     if not at_any_size and (sizes.weight_count > _SMALL or sizes.widest > 2**12):
