@@ -211,9 +211,9 @@ def steps(page):
             yield from (("command", words) for words in commands(block) if is_run(words))
 
 
-def follow(page, command):
+def follow(page, command, files=None):
     """Do what the page says. Returns what the commands printed."""
-    for make in FILES.get(page.name, ()):
+    for make in files or FILES.get(page.name, ()):
         make()
     printed = ""
     for kind, step in steps(page):
@@ -254,6 +254,16 @@ def test_the_detectors_tutorial_ends_with_a_better_detector(command):
         for name in ("before", "after")
     )
     assert after["robust_accuracy"] > before["robust_accuracy"]
+
+
+def test_the_detectors_tutorial_runs_on_an_eighth_of_nsl_kdd(command, shared):
+    def real_flows():
+        header, _, lines = (shared / "flows/KDDTest+.arff").read_text().partition("@data\n")
+        Path("KDDTest+.arff").write_text(f"{header}@data\n" + "\n".join(lines.split()[::8]))
+
+    printed = follow(ROOT / "docs/tutorial-detector.md", command, [real_flows])
+    assert "malicious samples" in printed
+    assert tfadv.Classifier("hard.keras").threshold is not None
 
 
 def test_the_api_reference_is_that_of_the_docstrings():
