@@ -4,6 +4,8 @@ Names load on first use, so that TensorFlow is imported only when it is needed. 
 lists them, for this loader and for type checkers alike.
 """
 
+import sys
+
 import lazy_loader
 
 from tfadv.utils.startup import import_tensorflow, no_collection
@@ -18,7 +20,7 @@ _WITHOUT_TENSORFLOW = {
 
 
 def __getattr__(name: str) -> object:
-    if name in __all__ and name not in _WITHOUT_TENSORFLOW:
+    if name in __all__ and name not in _WITHOUT_TENSORFLOW and "tensorflow" not in sys.modules:
         with no_collection():
             import_tensorflow()
             return _load(name)

@@ -134,8 +134,7 @@ class Categories:
 
     def _ends(self, index: Index, constraints: Constraints) -> Iterator[Floats]:
         """The rows with each allowed number in turn at each end of its budget, if they are few."""
-        assert self.book.allowance is not None
-        (numbers,) = np.nonzero(self.book.allowance.columns & ~self.problem.is_chosen)
+        (numbers,) = np.nonzero(self.problem.allowed_numbers)
         eps = np.nan_to_num(constraints.arrays.eps[index, None], posinf=1)
         for column, way in itertools.product(
             numbers if len(numbers) <= _FEW_NUMBERS else (), (-1, 1)

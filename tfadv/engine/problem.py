@@ -71,6 +71,13 @@ class Problem:
         return np.isin(np.arange(self.data.x.shape[1]), columns)
 
     @property
+    def allowed_numbers(self) -> Flags:
+        """The columns that `allow` names, but for those of categories."""
+        book = self.threat.book
+        assert book is not None and book.allowance is not None
+        return book.allowance.columns & ~self.is_chosen
+
+    @property
     def draws(self) -> int:
         """How many of the channel's draws each step of a search averages over."""
         return _DRAWS if self.threat.random_channel else 1

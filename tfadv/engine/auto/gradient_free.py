@@ -27,8 +27,8 @@ class GradientFree:
         self.width = trials.width
         book = trials.shard.threat.book
         self.has_allowance = bool(book and book.allowance)
-        if book and book.allowance:  # Only these values change, so fewer queries cover them.
-            self.width = int(np.sum(book.allowance.columns & ~trials.problem.is_chosen)) or 1
+        if self.has_allowance:  # Only these values change, so fewer queries cover them.
+            self.width = int(np.sum(trials.problem.allowed_numbers)) or 1
             self.queries = min(auto.queries, _QUERIES_A_VALUE * self.width)
 
     @property

@@ -41,9 +41,9 @@ def why_no_proof(problem: Problem, attack: Method) -> str | None:
 def _with_categories(problem: Problem, auto: Auto, found: Provable | str) -> Provable | str | None:
     """Each combination is bounded in turn. Where no number changes, trying them is enough."""
     book = problem.threat.book
-    assert book is not None and book.allowance is not None
+    assert book is not None
     count = combination_count(problem.choices)
-    numbers = book.allowance.columns & ~problem.is_chosen
+    numbers = problem.allowed_numbers
     if count > MOST_COMBINATIONS:
         return f"its categories have {count:,} combinations"
     if not numbers.any():
