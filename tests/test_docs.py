@@ -3,7 +3,7 @@
 A block marked `python` is run, and so is each line of a block with no language, at a small size and
 on files that are made here. A block marked `py` is saved if its first line names a file, and
 output goes in one marked `text`. So a new command fails until it works on those files, or is listed
-in `NOT_RUN`.
+in `NOT_RUN`. CI follows the pages in a step of its own, `pytest -m manual`.
 """
 
 import dataclasses
@@ -238,6 +238,7 @@ def run(words, command):
     return ""
 
 
+@pytest.mark.manual
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if any(steps(page)) and page.name != "tutorial-detector.md"],
@@ -247,6 +248,7 @@ def test_a_page_can_be_followed(page, command):
     follow(page, command)
 
 
+@pytest.mark.manual
 def test_the_detectors_tutorial_ends_with_a_better_detector(command):
     assert "malicious samples" in follow(ROOT / "docs/tutorial-detector.md", command)
     before, after = (
@@ -256,6 +258,7 @@ def test_the_detectors_tutorial_ends_with_a_better_detector(command):
     assert after["robust_accuracy"] > before["robust_accuracy"]
 
 
+@pytest.mark.manual
 def test_the_detectors_tutorial_runs_on_an_eighth_of_nsl_kdd(command, shared):
     def real_flows():
         header, _, lines = (shared / "flows/KDDTest+.arff").read_text().partition("@data\n")

@@ -49,7 +49,8 @@ def test_radio_from_a_file_to_the_papers_table(tmp_path, monkeypatch):
     frames = tfadv.data.load(data)
     small.fit(frames.x[:], frames.y, 48, epochs=20, verbose=0)
     tfadv.models.save(small, tmp_path / "small.keras", classes=frames.classes)
-    script("evaluate/gc_bim")(tmp_path / "small.keras", data=data, out=tmp_path / "study", rows=12)
+    options = {"data": data, "out": tmp_path / "study", "rows": 12, "psr": (-20, -10)}
+    script("evaluate/gc_bim")(tmp_path / "small.keras", **options)
     found = json.loads((tmp_path / "study/results.json").read_text())
     table = found["models"]["small"]["table"]
     assert (
