@@ -36,7 +36,7 @@ class Feature:
     def flags(self) -> list[str]:
         names = {name: name.replace("_", "-") for name in self.options} | {"attacks": "attack"}
         return [
-            f"--{names[name]}" if value is True else f"--{names[name]}={value}"
+            f"--{names[name]}={value}"
             for name, values in self.options.items()
             for value in (values if isinstance(values, list) else [values])
         ]
@@ -135,6 +135,9 @@ def call(feature: Feature, options: dict[str, Any]) -> float:
 def cell(feature: Feature, factor: float) -> str:
     # A universal perturbation is fitted to some samples and scored on others.
     limit = max(scaled(USUAL, factor), 2 * (feature.options.get("attacks") == "universal"))
+    if limit == 1 and feature.verb == "evaluate" and "goal" not in feature.options:
+        # One that is misclassified already would need no attack.
+        feature = dataclasses.replace(feature, options=feature.options | {"labels": False})
     with tempfile.TemporaryDirectory() as folder:
         own, other = (Path(folder, name) for name in ("command.keras", "api.keras"))
         where = {"out": other} if feature.verb == "harden" else {}
